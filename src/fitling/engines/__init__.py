@@ -1,0 +1,67 @@
+"""How a graph runs: on NumPy, or as native machine code."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from fitling.engines.loop import Batches, Loop, Runner, work_of
+from fitling.engines.numpy_engine import NumpyRunner
+from fitling.errors import FitlingError, suggest
+from fitling.graph.reductions import contract
+
+_ENGINES = ("auto", "native", "numpy")
+
+# Seconds, as measured on one machine. Only their ratios matter, and those vary little.
+_NUMPY_PER_NODE = 1.3e-6
+_NUMPY_PER_UPDATE = 12e-6
+_NUMPY_PER_OPERATION = 0.25e-9
+_NUMPY_PER_MULTIPLY_ADD = 0.015e-9
+_COMPILING = 0.05
+_COMPILING_PER_NODE = 0.5e-3
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The user's choice of engine and thread count."""
+
+    engine: str = "auto"
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.engine not in _ENGINES:
+            raise FitlingError(f"No engine is named {self.engine!r}. {suggest(str(self.engine), _ENGINES)}")
+        if self.threads is not None and (not isinstance(self.threads, int) or self.threads < 1):
+            raise FitlingError(f"threads must be a whole number from 1 up, not {self.threads!r}.")
+
+    def thread_count(self) -> int:
+        """`threads`, or else OMP_NUM_THREADS, and never more than the CPUs that we may use."""
+        has_affinity = hasattr(os, "sched_getaffinity")
+        cpus = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+        from_environment = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+        asked = self.threads or (int(from_environment) if from_environment.isdecimal() else 0)
+        return min(asked or cpus, cpus)
+
+    def runner(
+        self, loop: Loop, rows: int, updates: int = 1, batches: Batches | None = None
+    ) -> Runner:
+        """A runner that suits about this many updates on this many rows."""
+        batches = batches or Batches()
+        batch_rows = min(batches.size or rows, rows)
+        if self.engine == "numpy" or (
+            self.engine == "auto" and not compiling_pays(loop, batch_rows, updates)
+        ):
+            return NumpyRunner(loop, batches)
+        from fitling.engines.native.runner import NativeRunner
+
+        return NativeRunner(loop, batches, self.thread_count())
+
+
+def compiling_pays(loop: Loop, batch_rows: int, updates: int) -> bool:
+    """Whether NumPy would take longer than compiling does. It never looks at a clock or a cache."""
+    seconds = _NUMPY_PER_UPDATE
+    for node in loop.nodes:
+        examples = batch_rows if node.per_example or node.op.sums_examples(node) else 1
+        rate = _NUMPY_PER_MULTIPLY_ADD if node.op is contract else _NUMPY_PER_OPERATION
+        seconds += bool(node.inputs) * (_NUMPY_PER_NODE + examples * work_of(node) * rate)
+    return seconds * updates > _COMPILING + _COMPILING_PER_NODE * len(loop.nodes)

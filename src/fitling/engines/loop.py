@@ -1,0 +1,150 @@
+"""The one loop that every engine runs. Training, evaluation and prediction are all instances.
+
+    for each batch of rows:
+        run the shared part that comes *before* the examples
+        run the per-example part, write its outputs, and add up its totals
+        run the shared part that comes *after*, which gives the next state
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fitling.graph.node import FLOAT64, INT32, Array, Node, in_order, placeholder
+from fitling.graph.reductions import contract
+from fitling.graph.transcendental import is_costly
+from fitling.graph.views import View
+
+BATCH_ROWS = placeholder("batch rows", (), FLOAT64)
+"""How many rows the present batch has. The engine fills it in."""
+
+ROW = placeholder("row", (), INT32, per_example=True)
+"""The example's row in the data. The engine fills it in."""
+
+MOST_ROWS = 2**31 - 2**17
+
+
+@dataclass(frozen=True)
+class Loop:
+    columns: tuple[Node, ...]
+    state: tuple[Node, ...]
+    changes: tuple[tuple[Node, Node], ...] = ()
+    """Pairs of a state and its value after the batch."""
+    outputs: tuple[Node, ...] = ()
+    """Per-example values, written to the row that they came from."""
+    logged: Node | None = None
+    """A float64 state. Its new values are added up over each epoch."""
+    finished: Node | None = None
+    """A boolean state. The loop ends early when it turns true."""
+
+    @functools.cached_property
+    def nodes(self) -> list[Node]:
+        return in_order([*self.outputs, *(new for _, new in self.changes)])
+
+    @functools.cached_property
+    def totals(self) -> list[Node]:
+        return [node for node in self.nodes if node.op.sums_examples(node)]
+
+    @functools.cached_property
+    def work(self) -> tuple[int, int]:
+        """Roughly how many operations on numbers an example takes, and a batch besides."""
+        per_example = shared = 0
+        for node in self.nodes:
+            if node.per_example or node.op.sums_examples(node):
+                per_example += work_of(node)
+            else:
+                shared += work_of(node)
+        return per_example, shared
+
+
+def work_of(node: Node) -> int:
+    """In units of a product's multiply-add. Other operations are slower: they load and store."""
+    if node.op is contract:
+        (a, b), (left, right) = node.inputs, node.attrs[:2]
+        return a.size * math.prod(n for n, k in zip(b.shape, right, strict=True) if k not in left)
+    if not node.inputs:
+        return node.size * node.per_example * 8
+    if isinstance(node.op, View):
+        return 0
+    return max(node.size, node.inputs[0].size) * (24 if is_costly(node) else 2)
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Which rows each update sees."""
+
+    size: int | None = None
+    """Rows in a batch, shuffled anew in each epoch. None means all the rows, in order."""
+    seed: int = 0
+    usual_rows: int | None = None
+    """Where there are many small problems, a hint at how many rows each has."""
+
+    def in_epoch(self, rows: int) -> int:
+        return -(-rows // (self.size or rows))
+
+
+@dataclass
+class State:
+    """The loop's state, for one problem or many. Each array has a leading axis of problems."""
+
+    arrays: dict[Node, Array]
+    memory: Any = None
+
+    def __getitem__(self, node: Node) -> Array:
+        return self.arrays[node]
+
+    def __setitem__(self, node: Node, value: Any) -> None:
+        self.arrays[node][...] = value
+
+    def __len__(self) -> int:
+        return len(next(iter(self.arrays.values()))) if self.arrays else 1
+
+
+@dataclass
+class Task:
+    """One call's worth of the loop."""
+
+    columns: Sequence[Array]
+    """Contiguous, and of their placeholders' shapes and types."""
+    updates: int = 1
+    first_update: int = 0
+    outputs: Sequence[Array] = ()
+    log: Array | None = None
+    """Shaped (problems, epochs), from the epoch of the first update on."""
+    spans: Array | None = None
+    """The first row and the row count of each problem, as int64. By default, all the rows."""
+
+    @property
+    def rows(self) -> int:
+        return len(self.columns[0]) if self.columns else 1
+
+
+class Runner(ABC):
+    """A loop, made ready to run on one engine."""
+
+    engine: ClassVar[str]
+
+    def __init__(self, loop: Loop, batches: Batches) -> None:
+        self.loop, self.batches = loop, batches
+
+    def new_state(self, problems: int = 1) -> State:
+        """A state of zeros."""
+        return State({s: np.zeros((problems, *s.shape), s.dtype) for s in self.loop.state})
+
+    def state_of(self, values: Sequence[Any]) -> State:
+        """The state of one problem, from values for its first few entries."""
+        state = self.new_state()
+        for node, value in zip(self.loop.state, values, strict=False):
+            state[node] = value
+        return state
+
+    @abstractmethod
+    def run(self, state: State, task: Task) -> None:
+        """Changes the state in place, and fills the task's outputs and log."""

@@ -1,0 +1,183 @@
+"""Choosing the kernel for a piece of work, by its lengths and strides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from fitling.engines.native.arithmetic import argument
+from fitling.engines.native.kernels import LIVE, Kernel, coalesced
+from fitling.engines.native.kernels.fold import Fold
+from fitling.engines.native.kernels.lookup import Lookup
+from fitling.engines.native.kernels.nest import Nest
+from fitling.engines.native.kernels.rows import Transfer, Turn
+from fitling.engines.native.memory import Access, Space, allocate, power_of_two_from, round_up
+from fitling.engines.native.target import Target
+from fitling.graph import elementwise as ew
+from fitling.graph.node import BOOL, Node, Shape, constant, in_order
+from fitling.graph.transcendental import is_costly
+
+_ELEMENTS_WORTH_DIVIDING = 4096
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: Kernel
+    arrays: tuple[Access, ...]
+    is_tiny: bool = False
+    """Whether a call would cost as much as the work."""
+    divided: bool = False
+    """Whether threads share it."""
+    first_tile_only: bool = False
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Each factor has strides for the result's axes, and then for the summed ones."""
+
+    summed: Shape
+    combine: str
+    factors: tuple[Access, ...]
+
+
+@dataclass(frozen=True)
+class Steps:
+    target: Target
+    tile: int
+    threaded: bool
+    is_first_tile: Access
+
+    def nest(
+        self,
+        lengths: Shape,
+        formula: Sequence[Node],
+        inputs: Sequence[Access],
+        outputs: Sequence[Access],
+        reduction: Reduction | None = None,
+    ) -> Step:
+        lengths, reduction, arrays = _tightened(lengths, reduction, [*inputs, *outputs], rank=1)
+        nodes = in_order(formula)
+        widest = max((node.dtype for node in nodes), key=lambda dtype: dtype.itemsize)
+        lanes = min(self.target.lanes(widest), power_of_two_from(lengths[-1]))
+        size = math.prod(lengths)
+        is_shared = outputs[0].buffer.space is not Space.PART
+        divided = self.threaded and is_shared and size >= _ELEMENTS_WORTH_DIVIDING
+        unroll = 1 if len(nodes) > 16 or any(map(is_costly, nodes)) else 4
+        kernel = Nest(
+            lengths,
+            reduction.summed,
+            reduction.combine,
+            len(reduction.factors),
+            tuple(formula),
+            lanes,
+            unroll,
+            divided,
+        )
+        is_tiny = size <= lanes * unroll and not reduction.factors
+        return Step(kernel, (*reduction.factors, *arrays), is_tiny, divided)
+
+    def copy(self, lengths: Shape, source: Access, destination: Access) -> Step:
+        return self.nest(lengths, [argument(0, source.layout.dtype)], [source], [destination])
+
+    def clear(self, lengths: Shape, array: Access) -> Step:
+        return self.nest(lengths, [constant(0, array.layout.dtype)], [], [array])
+
+    def add_into(self, lengths: Shape, source: Access, destination: Access) -> Step:
+        dtype = source.layout.dtype
+        add = ew.bitwise_or if dtype == BOOL else ew.add
+        formula = [add(argument(0, dtype), argument(1, dtype))]
+        return self.nest(lengths, formula, [source, destination], [destination])
+
+    def shared_reduction(self, lengths: Shape, reduction: Reduction, output: Access) -> Step:
+        """Vectors run along whichever axis is contiguous, kept or summed."""
+        lengths, reduction, (output,) = _tightened(lengths, reduction, [output], rank=1)
+        axes = range(len(lengths) - 1, len(lengths) + len(reduction.summed))
+        contiguous = [k for k in axes if all(f.strides[k] in (0, 1) for f in reduction.factors)]
+        if not contiguous or contiguous[-1] == axes[0] or (contiguous[0] == axes[0] and lengths[-1] > 4):
+            return self.nest(lengths, [argument(0, output.layout.dtype)], [], [output], reduction)
+        order = [k for k in range(axes.stop) if k != contiguous[-1]] + contiguous[-1:]
+        summed = tuple((*lengths, *reduction.summed)[k] for k in order[len(lengths) :])
+        factors = tuple(f.with_strides(tuple(f.strides[k] for k in order)) for f in reduction.factors)
+        return self._fold(lengths, Reduction(summed, reduction.combine, factors), [output])
+
+    def total(self, lengths: Shape, reduction: Reduction, output: Access) -> list[Step]:
+        """Adds a tile's share into a total. The last summed axis is that of the examples."""
+        lengths, reduction, (output,) = _tightened(lengths, reduction, [output], rank=1)
+        is_first = self.is_first_tile.with_strides((0,) * len(lengths))
+        last, dtype = len(lengths) - 1, output.layout.dtype
+        moving = [factor for factor in reduction.factors if factor.strides[last]]
+        if len(reduction.factors) != 2 or len(moving) != 1 or not self._turning_pays(lengths, reduction):
+            return [self._fold(lengths, reduction, [output, is_first])]
+        turn, turned = self._turn((*lengths, *reduction.summed[:-1]), last, moving[0])
+        factors = tuple(turned if factor is moving[0] else factor for factor in reduction.factors)
+        share, old = argument(0, dtype), argument(2, dtype)
+        formula = [ew.where(argument(1, BOOL), share, ew.add(share, old))]
+        product = replace(reduction, factors=factors)
+        return [turn, self.nest(lengths, formula, [is_first, output], [output], product)]
+
+    def _turning_pays(self, lengths: Shape, reduction: Reduction) -> bool:
+        """Compares instruction counts: transposing one factor, against folding every result."""
+        lanes = self.target.lanes(reduction.factors[0].layout.dtype)
+        rows, terms = math.prod(lengths[:-1]), math.prod(reduction.summed[:-1])
+        turning = (rows + 4) * terms * round_up(lengths[-1], lanes) * self.tile / lanes
+        folding = rows * lengths[-1] * (1.2 * terms * -(-self.tile // lanes) + 2.5)
+        return turning < folding
+
+    def _turn(self, lengths: Shape, axis: int, source: Access) -> tuple[Step, Access]:
+        """A copy of a per-example array in which the given axis is contiguous."""
+        dtype = source.layout.dtype
+        lanes = min(self.target.lanes(dtype), power_of_two_from(lengths[axis]))
+        outer = [k for k in range(len(lengths)) if k != axis and source.strides[k]]
+        shape = (*(lengths[k] for k in outer), self.tile, round_up(lengths[axis], lanes))
+        turned = allocate(Space.PART, shape, dtype, lasts=False, dense=False)
+        axes = [*outer, axis, len(lengths)]
+        strides = dict(zip(axes, (*turned.strides[:-2], 1, turned.strides[-2]), strict=True))
+        arrays = (
+            source.with_strides(tuple(source.strides[k] for k in axes)),
+            turned.with_strides(tuple(strides.values())),
+        )
+        step = Step(Turn((*shape[:-2], lengths[axis], self.tile), lanes), arrays)
+        return step, turned.with_strides(tuple(strides.get(k, 0) for k in range(len(lengths) + 1)))
+
+    def _fold(self, lengths: Shape, reduction: Reduction, arrays: Sequence[Access]) -> Step:
+        lengths, reduction, arrays = _tightened(lengths, reduction, arrays, rank=2)
+        lanes = self.target.lanes(arrays[0].layout.dtype)
+        if reduction.summed[-1] == LIVE:
+            lanes = min(lanes, self.tile & -self.tile)
+        kernel = Fold(lengths, reduction.summed, reduction.combine, len(reduction.factors), lanes)
+        return Step(kernel, (*reduction.factors, *arrays), is_tiny=math.prod(lengths) == 1)
+
+    def transfer(self, array: int, width: int, rows: Access, tile: Access, **how: bool) -> Step:
+        lanes = min(self.target.lanes(tile.layout.dtype), self.tile & -self.tile)
+        return Step(Transfer(array, width, self.tile, lanes, **how), (rows, tile))
+
+    def lookup(
+        self, lookups: Shape, table_shape: Shape, table_stride: int, *arrays: Access, adds: bool
+    ) -> Step:
+        """The arrays are indices, table and values, with strides for the lookups, then for a row."""
+        outer = len(lookups)
+        row, strides = coalesced(table_shape[1:], [array.strides[outer:] for array in arrays])
+        arrays = tuple(
+            array.with_strides((*array.strides[:outer], *(in_row or (0,))))
+            for array, in_row in zip(arrays, strides, strict=True)
+        )
+        lanes = self.target.lanes(arrays[1].layout.dtype) if arrays[1].strides[-1] == 1 else 1
+        return Step(Lookup(lookups, row or (1,), table_shape[0], table_stride, adds, lanes), arrays)
+
+
+def _tightened(
+    lengths: Shape, reduction: Reduction | None, arrays: Sequence[Access], rank: int
+) -> tuple[Shape, Reduction, list[Access]]:
+    """The same work in the fewest loops, but with at least `rank` of them for the result."""
+    reduction = reduction or Reduction((), "add", ())
+    factors, split = reduction.factors, len(lengths)
+    kept, outer = coalesced(lengths, [array.strides[:split] for array in (*factors, *arrays)])
+    summed, inner = coalesced(reduction.summed, [factor.strides[split:] for factor in factors])
+    missing = max(rank - len(kept), 0)
+    new = [
+        array.with_strides((0,) * missing + strides + (inner[k] if k < len(factors) else ()))
+        for k, (array, strides) in enumerate(zip((*factors, *arrays), outer, strict=True))
+    ]
+    tight = Reduction(summed, reduction.combine, tuple(new[: len(factors)]))
+    return (1,) * missing + kept, tight, new[len(factors) :]

@@ -1,0 +1,110 @@
+"""The loop on NumPy. It is the oracle for the other engines, and runs jobs too short to compile."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from fitling.engines.loop import BATCH_ROWS, ROW, Batches, Loop, Runner, State, Task
+from fitling.engines.shuffle import shuffled_rows
+from fitling.graph.node import Array, Node, constant, in_order, value_of
+from fitling.graph.views import spread
+
+_ELEMENTS_IN_A_BLOCK = 2**20
+_ROWS_SHUFFLED_AT_ONCE = 2**14
+
+
+class Interpreter:
+    """Computes nodes from given ones. Arrays have a leading axis: the examples, or 1 if shared."""
+
+    def __init__(self, given: Sequence[Node], wanted: Sequence[Node]) -> None:
+        order = in_order(wanted, stop_at=given)
+        slots = {node: slot for slot, node in enumerate([*given, *order])}
+        self._blank = [value_of(node)[None] if node.op is constant else None for node in order]
+        self._wanted = [slots[node] for node in wanted]
+        self._steps = [
+            (None if n.op is spread else n.op.numpy(n), [slots[s] for s in n.inputs], slots[n])
+            for n in order
+            if n.op is not constant
+        ]
+
+    def __call__(self, given: Sequence[Array], examples: int = 1) -> list[Array]:
+        values: list[Array] = [*given, *self._blank]  # type: ignore[list-item]
+        for function, sources, slot in self._steps:
+            if function is None:
+                shared = values[sources[0]]
+                values[slot] = np.broadcast_to(shared, (examples, *shared.shape[1:]))
+            else:
+                values[slot] = function(*[values[source] for source in sources])
+        return [values[slot] for slot in self._wanted]
+
+
+@np.errstate(all="ignore")
+def evaluate(wanted: Sequence[Node], given: Mapping[Node, Array]) -> list[Array]:
+    """The values of nodes, once. Only per-example arrays have a leading axis."""
+    examples = max([len(value) for node, value in given.items() if node.per_example], default=1)
+    arrays = [np.asarray(v if n.per_example else [v], n.dtype) for n, v in given.items()]
+    results = Interpreter(list(given), wanted)(arrays, examples)
+    return [v if node.per_example else v[0] for node, v in zip(wanted, results, strict=True)]
+
+
+class NumpyRunner(Runner):
+    engine = "numpy"
+
+    def __init__(self, loop: Loop, batches: Batches) -> None:
+        super().__init__(loop, batches)
+        shared = [*loop.state, BATCH_ROWS]
+        self._examples = Interpreter([*shared, ROW, *loop.columns], [*loop.outputs, *loop.totals])
+        self._after = Interpreter([*shared, *loop.totals], [new for _, new in loop.changes])
+        footprint = sum(node.size for node in loop.nodes if node.per_example)
+        self._block_rows = max(_ELEMENTS_IN_A_BLOCK // max(footprint, 1), 64)
+
+    @np.errstate(all="ignore")
+    def run(self, state: State, task: Task) -> None:
+        loop = self.loop
+        for problem in range(len(state)):
+            own = {node: array[problem : problem + 1] for node, array in state.arrays.items()}
+            first_row, rows = (0, task.rows) if task.spans is None else task.spans[problem].tolist()
+            for epoch, batch in self._batches(task, first_row, rows, problem):
+                if loop.finished is not None and own[loop.finished][0]:
+                    break
+                self._update(own, task, batch)
+                if loop.logged is not None and task.log is not None:
+                    task.log[problem, epoch] += own[loop.logged][0]
+
+    def _batches(
+        self, task: Task, first_row: int, rows: int, problem: int
+    ) -> Iterator[tuple[int, Array | range]]:
+        """Each update's rows, with its epoch as counted from the task's first."""
+        size, in_epoch = self.batches.size, self.batches.in_epoch(rows)
+        ready = np.empty(0, np.int32)
+        for update in range(task.first_update, task.first_update + task.updates):
+            epoch, batch = divmod(update, in_epoch)
+            if size is None:
+                yield epoch - task.first_update, range(first_row, first_row + rows)
+                continue
+            if not len(ready):
+                ahead = size * max(_ROWS_SHUFFLED_AT_ONCE // size, 1)
+                places = np.arange(batch * size, min(batch * size + ahead, rows))
+                ready = first_row + shuffled_rows(places, rows, self.batches.seed + problem, epoch)
+            yield epoch - task.first_update // in_epoch, ready[:size]
+            ready = ready[size:]
+
+    def _update(self, state: dict[Node, Array], task: Task, batch: Array | range) -> None:
+        shared = [*state.values(), np.array([len(batch)], float)]
+        totals: list[Array] = []
+        for start in range(0, len(batch), self._block_rows):
+            rows = batch[start : start + self._block_rows]
+            chosen = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+            numbers = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+            given = [*shared, numbers.astype(np.int32), *(c[chosen] for c in task.columns)]
+            results = self._examples(given, len(rows))
+            for output, result in zip(task.outputs, results, strict=False):
+                output[chosen] = result
+            results = results[len(self.loop.outputs) :]
+            totals = list(map(np.add, totals, results)) if totals else results
+        # A new value may be a view of another state, so all are copied before any is written.
+        new_values = [value.copy() for value in self._after([*shared, *totals])]
+        for (node, _), value in zip(self.loop.changes, new_values, strict=True):
+            state[node][...] = value

@@ -1,0 +1,17 @@
+"""The one kind of error that Fitling raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FitlingError(ValueError):
+    """Fitling refuses an input. The text names the cause and the cure."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that points from a mistyped name to the nearest real one, or lists them."""
+    names = list(known)
+    by_lower_case = {known_name.lower(): known_name for known_name in names}
+    if nearest := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[nearest[0]]!r}?"
+    return f"Choose from {', '.join(map(repr, names[:20]))}{', ...' if names[20:] else ''}."

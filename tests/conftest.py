@@ -1,0 +1,16 @@
+import dataclasses
+
+import pytest
+
+from fitling.engines.native import target
+
+
+@pytest.fixture(params=[None, 32, 16], ids=["host", "256-bit", "128-bit"])
+def vector_width(request, monkeypatch):
+    """Runs a test with the host's vectors, and with narrower ones."""
+    if request.param:
+        narrow = dataclasses.replace(target.host(), vector_bytes=request.param, registers=16)
+        if narrow.is_x86:
+            features = narrow.features.replace("+avx512", "-avx512").replace("+avx10", "-avx10")
+            narrow = dataclasses.replace(narrow, features=features)
+        monkeypatch.setattr(target, "host", lambda: narrow)

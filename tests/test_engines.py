@@ -1,0 +1,123 @@
+"""Every engine against plain NumPy and finite differences, on random functions."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from random_functions import random_function
+
+from fitling.engines import Hardware
+from fitling.engines.loop import BATCH_ROWS, Batches, Loop, Task
+from fitling.engines.native import jit, program
+from fitling.engines.native.driver import Driver
+from fitling.engines.native.planner import Planner
+from fitling.engines.native.target import Target
+from fitling.engines.shuffle import shuffled_rows
+from fitling.graph.derivatives import gradients
+from fitling.graph.node import placeholder
+from fitling.graph.traced import Traced, converted
+from fitling.graph.tracing import trace
+
+
+def descent_loop(function, x_shape, theta, dtype, rate):
+    """Predicts, and takes a step down the mean of sin(prediction)."""
+    x = placeholder("x", x_shape, dtype, True)
+    parameters = [placeholder(f"p{k}", p.shape, dtype) for k, p in enumerate(theta)]
+    prediction = trace(function, [x, *parameters])
+    loss = np.sum(np.sin(Traced(prediction))).node
+    slopes = gradients(loss, parameters, converted(1 / Traced(BATCH_ROWS), dtype).node)
+    changes = [(p, (Traced(p) - rate * Traced(g)).node) for p, g in zip(parameters, slopes, strict=True)]
+    return Loop((x,), tuple(parameters), tuple(changes), outputs=(prediction,))
+
+
+def run(engine, loop, x, theta, batches, updates):
+    runner = Hardware(engine).runner(loop, len(x), updates, batches)
+    state = runner.state_of(theta)
+    predictions = np.zeros((len(x), *loop.outputs[0].shape), x.dtype)
+    runner.run(state, Task([x], updates, outputs=[predictions]))
+    return predictions, [state[p][0] for p in loop.state]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_numpy_engine_matches_plain_numpy_and_finite_differences(seed):
+    rng = np.random.default_rng(seed)
+    function, x_shape, theta = random_function(rng)
+    x = rng.normal(size=(3, *x_shape))
+
+    loop = descent_loop(function, x_shape, theta, np.float64, rate=1)
+    predictions, stepped = run("numpy", loop, x, theta, Batches(), 1)
+
+    np.testing.assert_allclose(predictions, [function(row, *theta) for row in x], atol=1e-12)
+    direction = [rng.normal(size=p.shape) for p in theta]
+
+    def loss(distance):
+        moved = [p + distance * d for p, d in zip(theta, direction, strict=True)]
+        return np.mean([np.sum(np.sin(function(row, *moved))) for row in x])
+
+    slope = sum(np.sum((p - s) * d) for p, s, d in zip(theta, stepped, direction, strict=True))
+    assert slope == pytest.approx((loss(1e-7) - loss(-1e-7)) / 2e-7, rel=1e-4, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_native_engine_matches_numpy_engine(seed, vector_width, request, monkeypatch):
+    rng = np.random.default_rng([seed, len(request.node.callspec.id), *request.node.name.encode()])
+    function, x_shape, theta = random_function(rng)
+    dtype = np.float32 if seed % 3 == 0 else np.float64
+    x = rng.normal(size=(rng.choice([1, 2, 7, 64, 101, 300]), *x_shape)).astype(dtype)
+    batches = Batches(rng.choice([None, 1, 3, 13, 32, 67, 200, 1000]), seed)
+    if seed % 2:
+        monkeypatch.setattr(program, "WORK_WORTH_A_THREAD", 1)
+    loop = descent_loop(function, x_shape, theta, dtype, rate=1e-4)
+
+    expected = run("numpy", loop, x, theta, batches, 4)
+    actual = run("native", loop, x, theta, batches, 4)
+
+    tolerance = 2e-3 if dtype == np.float32 else 1e-9
+    np.testing.assert_allclose(actual[0], expected[0], rtol=tolerance, atol=tolerance)
+    for start, want, got in zip(theta, expected[1], actual[1], strict=True):
+        step = abs(want - start).max()
+        np.testing.assert_allclose(got, want, rtol=tolerance / 1e3, atol=tolerance * step + 1e-15)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_code_compiles_for_aarch64(seed):
+    function, x_shape, theta = random_function(np.random.default_rng(seed))
+    loop = descent_loop(function, x_shape, theta, [np.float32, np.float64][seed % 2], rate=0.1)
+    arm = Target("aarch64-unknown-linux-gnu", "generic", "+neon", vector_bytes=16, registers=32)
+    tiling = dataclasses.replace(program.tiling_for(loop, Batches(32), 1), target=arm, threaded=True)
+
+    code = jit.object_code(Driver(loop, Planner(loop, tiling).plan(), tiling).write(), arm)
+
+    elf_machine_aarch64 = 183
+    assert code[:4] == b"\x7fELF"
+    assert int.from_bytes(code[18:20], "little") == elf_machine_aarch64
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 6, 17, 64, 1000, 4097, 100_003])
+def test_each_epoch_visits_every_row_once(rows):
+    order = shuffled_rows(np.arange(rows), rows, seed=5, epoch=2)
+
+    np.testing.assert_array_equal(np.sort(order), np.arange(rows))
+
+
+def test_shuffle_puts_any_row_anywhere_and_parts_neighbours():
+    orders = np.array([shuffled_rows(np.arange(10), 10, 0, epoch) for epoch in range(3000)])
+    long_order = shuffled_rows(np.arange(50_000), 50_000, 0, 0)
+
+    shares = np.array([np.bincount(place, minlength=10) for place in orders.T]) / 3000
+    assert abs(shares - 0.1).max() < 0.025
+    assert abs(np.corrcoef(long_order[1:], long_order[:-1])[0, 1]) < 0.02
+
+
+@pytest.mark.parametrize("engine", ["numpy", "native"])
+def test_states_that_swap_both_see_the_old_values(engine):
+    a, b = placeholder("a", (3, 3), float), placeholder("b", (3, 3), float)
+    loop = Loop((), (a, b), ((a, (Traced(b) + Traced(a).T).node), (b, a)))
+    first, second = np.arange(9.0).reshape(3, 3), np.eye(3)
+    runner = Hardware(engine).runner(loop, 1)
+    state = runner.state_of([first, second])
+
+    runner.run(state, Task([]))
+
+    np.testing.assert_array_equal(state[a][0], second + first.T)
+    np.testing.assert_array_equal(state[b][0], first)
