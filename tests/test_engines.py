@@ -26,7 +26,9 @@ def descent_loop(function, x_shape, theta, dtype, rate):
     prediction = trace(function, [x, *parameters])
     loss = np.sum(np.sin(Traced(prediction))).node
     slopes = gradients(loss, parameters, converted(1 / Traced(BATCH_ROWS), dtype).node)
-    changes = [(p, (Traced(p) - rate * Traced(g)).node) for p, g in zip(parameters, slopes, strict=True)]
+    changes = [
+        (p, (Traced(p) - rate * Traced(g)).node) for p, g in zip(parameters, slopes, strict=True)
+    ]
     return Loop((x,), tuple(parameters), tuple(changes), outputs=(prediction,))
 
 
@@ -84,7 +86,9 @@ def test_code_compiles_for_aarch64(seed):
     function, x_shape, theta = random_function(np.random.default_rng(seed))
     loop = descent_loop(function, x_shape, theta, [np.float32, np.float64][seed % 2], rate=0.1)
     arm = Target("aarch64-unknown-linux-gnu", "generic", "+neon", vector_bytes=16, registers=32)
-    tiling = dataclasses.replace(program.tiling_for(loop, Batches(32), 1), target=arm, threaded=True)
+    tiling = dataclasses.replace(
+        program.tiling_for(loop, Batches(32), 1), target=arm, threaded=True
+    )
 
     code = jit.object_code(Driver(loop, Planner(loop, tiling).plan(), tiling).write(), arm)
 

@@ -1,6 +1,7 @@
 """The one kind of error that Fitling raises on purpose."""
 
 import difflib
+import numbers
 from collections.abc import Iterable
 
 
@@ -15,3 +16,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
         return f"Did you mean {by_lower_case[nearest[0]]!r}?"
     return f"Choose from {', '.join(map(repr, names[:20]))}{', ...' if names[20:] else ''}."
+
+
+def check_count(what: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
+        raise FitlingError(f"{what} must be a whole number from {least} up, not {value!r}.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fitling.engines.loop import Batches, Loop, Runner, work_of
 from fitling.engines.numpy_engine import NumpyRunner
-from fitling.errors import FitlingError, suggest
+from fitling.errors import FitlingError, check_count, suggest
 from fitling.graph.reductions import contract
 
 _ENGINES = ("auto", "native", "numpy")
@@ -30,9 +30,11 @@ class Hardware:
 
     def __post_init__(self) -> None:
         if self.engine not in _ENGINES:
-            raise FitlingError(f"No engine is named {self.engine!r}. {suggest(str(self.engine), _ENGINES)}")
-        if self.threads is not None and (not isinstance(self.threads, int) or self.threads < 1):
-            raise FitlingError(f"threads must be a whole number from 1 up, not {self.threads!r}.")
+            raise FitlingError(
+                f"No engine is named {self.engine!r}. {suggest(str(self.engine), _ENGINES)}"
+            )
+        if self.threads is not None:
+            check_count("threads", self.threads)
 
     def thread_count(self) -> int:
         """`threads`, or else OMP_NUM_THREADS, and never more than the CPUs that we may use."""
@@ -42,15 +44,17 @@ class Hardware:
         asked = self.threads or (int(from_environment) if from_environment.isdecimal() else 0)
         return min(asked or cpus, cpus)
 
+    def engine_for(self, loop: Loop, batch_rows: int, updates: int) -> str:
+        if self.engine != "auto":
+            return self.engine
+        return "native" if compiling_pays(loop, batch_rows, updates) else "numpy"
+
     def runner(
         self, loop: Loop, rows: int, updates: int = 1, batches: Batches | None = None
     ) -> Runner:
         """A runner that suits about this many updates on this many rows."""
         batches = batches or Batches()
-        batch_rows = min(batches.size or rows, rows)
-        if self.engine == "numpy" or (
-            self.engine == "auto" and not compiling_pays(loop, batch_rows, updates)
-        ):
+        if self.engine_for(loop, min(batches.size or rows, rows), updates) == "numpy":
             return NumpyRunner(loop, batches)
         from fitling.engines.native.runner import NativeRunner
 

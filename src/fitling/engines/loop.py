@@ -1,15 +1,14 @@
 """The one loop that every engine runs. Training, evaluation and prediction are all instances.
 
-    for each batch of rows:
-        run the shared part that comes *before* the examples
-        run the per-example part, write its outputs, and add up its totals
-        run the shared part that comes *after*, which gives the next state
+for each batch of rows:
+    run the shared part that comes *before* the examples
+    run the per-example part, write its outputs, and add up its totals
+    run the shared part that comes *after*, which gives the next state
 """
 
 from __future__ import annotations
 
 import functools
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fitling.graph.node import FLOAT64, INT32, Array, Node, in_order, placeholder
-from fitling.graph.reductions import contract
+from fitling.graph.reductions import contract, terms_in_sum
 from fitling.graph.transcendental import is_costly
 from fitling.graph.views import View
 
@@ -67,8 +66,7 @@ class Loop:
 def work_of(node: Node) -> int:
     """In units of a product's multiply-add. Other operations are slower: they load and store."""
     if node.op is contract:
-        (a, b), (left, right) = node.inputs, node.attrs[:2]
-        return a.size * math.prod(n for n, k in zip(b.shape, right, strict=True) if k not in left)
+        return node.size * terms_in_sum(node)
     if not node.inputs:
         return node.size * node.per_example * 8
     if isinstance(node.op, View):
@@ -83,8 +81,10 @@ class Batches:
     size: int | None = None
     """Rows in a batch, shuffled anew in each epoch. None means all the rows, in order."""
     seed: int = 0
+    problems: int = 1
+    """How many run side by side. With several, threads take whole problems, not parts of batches."""
     usual_rows: int | None = None
-    """Where there are many small problems, a hint at how many rows each has."""
+    """Where those are small, a hint at how many rows each has."""
 
     def in_epoch(self, rows: int) -> int:
         return -(-rows // (self.size or rows))

@@ -179,7 +179,9 @@ def _getitem(a: Traced, key: Any) -> Any:
     if 0 in shape:
         return np.zeros(shape)
     region = []
-    for part, length in zip([p for p in _spelt_out(parts, a) if p is not None], a.shape, strict=True):
+    for part, length in zip(
+        [p for p in _spelt_out(parts, a) if p is not None], a.shape, strict=True
+    ):
         chosen = range(length)[part]
         is_slice = isinstance(chosen, range)
         region.append((chosen.start, chosen.step, len(chosen)) if is_slice else (chosen, 1, 1))

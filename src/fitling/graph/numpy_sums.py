@@ -199,7 +199,9 @@ def _einsum(subscripts: str, *arrays: Any, optimize: Any = None) -> Any:
         result = "..." + "".join(sorted(k for k in given if k.isalpha() and given.count(k) == 1))
     terms = [t.replace("...", dots[len(dots) - n :]) for t, n in zip(terms, hidden, strict=True)]
     longest = {
-        label: max(a.shape[t.index(label)] for a, t in zip(values, terms, strict=True) if label in t)
+        label: max(
+            a.shape[t.index(label)] for a, t in zip(values, terms, strict=True) if label in t
+        )
         for label in set("".join(terms))
     }
     operands = []

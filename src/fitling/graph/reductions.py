@@ -37,7 +37,11 @@ class _Reduce(Primitive):
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
         (x,), (combine, axes) = node.inputs, node.attrs
         upright = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
-        cotangent, zero, one = reshape(cotangent, upright), constant(0, x.dtype), constant(1, x.dtype)
+        cotangent, zero, one = (
+            reshape(cotangent, upright),
+            constant(0, x.dtype),
+            constant(1, x.dtype),
+        )
 
         def along(values: Node, how: str) -> Node:
             return reshape(reduce(values, how, axes), upright)
@@ -108,7 +112,11 @@ class _Contract(Primitive):
 
         def order(have: Sequence[int], want: Sequence[int]) -> Shape:
             """A shared array's leading axis of length 1 stays in front."""
-            return tuple(map(have.index, want)) if -1 in have else (0, *(have.index(k) + 1 for k in want))
+            return (
+                tuple(map(have.index, want))
+                if -1 in have
+                else (0, *(have.index(k) + 1 for k in want))
+            )
 
         a_order, b_order = order(in_a, batch + rows + summed), order(in_b, batch + summed + columns)
         stacked = [batch] if batch else []
@@ -126,6 +134,14 @@ class _Contract(Primitive):
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
         labels, other = node.attrs, 1 - position
         return self(cotangent, node.inputs[other], labels[2], labels[other], labels[position])
+
+
+def terms_in_sum(product: Node) -> int:
+    """How many products a `contract` adds up for each element of one example's result."""
+    left, _, result, _ = product.attrs
+    return math.prod(
+        n for n, k in zip(product.inputs[0].shape, left, strict=True) if k not in result
+    )
 
 
 def _untransposed(x: Node, labels: Sequence[Hashable]) -> tuple[Node, Sequence[Hashable]]:

@@ -183,14 +183,14 @@ class Traced:
     def __index__(self) -> NoReturn:
         raise Untraceable(
             f"This needs a plain integer, but the value depends on {self._origin()}. To index a "
-            "fixed table, write fl.take(table, index); the length of a loop must be fixed."
+            "fixed table, write fl.lookup(table, index); the length of a loop must be fixed."
         )
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise Untraceable(
             f"This turns a value that depends on {self._origin()} into a plain array. Write "
             "np.stack([a, b]) for np.array([a, b]), drop np.asarray, and index a fixed table "
-            "with fl.take(table, index)."
+            "with fl.lookup(table, index)."
         )
 
     def __repr__(self) -> str:

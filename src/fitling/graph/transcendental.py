@@ -237,7 +237,9 @@ def _digamma(x: Traced) -> Any:
     """Reflects to the right half, steps up by ten, and ends with the asymptotic series."""
     right = np.where(x < 0.5, 1 - x, x)
     far = right + 10
-    series = _series(1 / (far * far), [0, 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760])
+    series = _series(
+        1 / (far * far), [0, 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760]
+    )
     result = np.log(far) - 0.5 / far - series - sum(1 / (right + k) for k in range(10))
     return np.where(x < 0.5, result - math.pi / np.tan(math.pi * (x - np.rint(x))), result)
 

@@ -49,7 +49,9 @@ def _check_region(region: Region, shape: Shape) -> None:
         raise FitlingError(f"The slice {region} does not suit an array of shape {shape}.")
     for (start, step, count), length in zip(region, shape, strict=True):
         last = start + step * (count - 1)
-        if count > 0 and not (0 <= start < length and 0 <= last < length and 0 < abs(step) <= length):
+        if count > 0 and not (
+            0 <= start < length and 0 <= last < length and 0 < abs(step) <= length
+        ):
             raise FitlingError(f"The slice {region} lies outside an array of shape {shape}.")
 
 

@@ -16,7 +16,9 @@ def argument(position: int, dtype: DType) -> Node:
     return placeholder(f"argument {position}", (), dtype)
 
 
-def emit(code: Code, formula: Sequence[Node], given: Mapping[Node, Value], lanes: int) -> list[Value]:
+def emit(
+    code: Code, formula: Sequence[Node], given: Mapping[Node, Value], lanes: int
+) -> list[Value]:
     """Computes scalar nodes in every lane."""
     values = dict(given)
     for node in _in_order(tuple(formula)):
@@ -90,7 +92,9 @@ def _lane_by_lane(code: Code, function: str, dtype: DType, operands: Sequence[Va
 
     def one_lane(lane: Value, results: Value) -> list[Value]:
         scalars = [code.extract_element(operand, lane) for operand in operands]
-        return [code.insert_element(results, code.external(function, type_of(dtype), *scalars), lane)]
+        return [
+            code.insert_element(results, code.external(function, type_of(dtype), *scalars), lane)
+        ]
 
     return code.loop(lanes_of(operands[0]), one_lane, [operands[0]])[0]
 

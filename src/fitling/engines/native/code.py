@@ -55,7 +55,9 @@ class _Literal(ir.Value):  # type: ignore[misc]
 
 
 def number(value: float, dtype: DType, lanes: int = 1) -> Value:
-    text = f"0x{struct.pack('>d', dtype.type(value)).hex()}" if dtype.kind == "f" else str(int(value))
+    text = (
+        f"0x{struct.pack('>d', dtype.type(value)).hex()}" if dtype.kind == "f" else str(int(value))
+    )
     text = text if lanes == 1 else f"splat ({type_of(dtype)} {text})"
     return _Literal(type_of(dtype, lanes), text)
 
@@ -181,7 +183,9 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         return vector
 
     def lane(self, vector: Value, lane: int) -> Value:
-        return vector if lanes_of(vector) == 1 else self.extract_element(vector, number(lane, INT32))
+        return (
+            vector if lanes_of(vector) == 1 else self.extract_element(vector, number(lane, INT32))
+        )
 
     def splat(self, scalar: Value, lanes: int) -> Value:
         if lanes == 1:

@@ -12,7 +12,17 @@ from llvmlite import ir
 from fitling.engines.loop import Loop
 from fitling.engines.native import threads
 from fitling.engines.native.arithmetic import argument, emit, emit_primitive
-from fitling.engines.native.code import INDEX, POINTER, Code, Cursor, Value, index, lane_numbers, number, type_of
+from fitling.engines.native.code import (
+    INDEX,
+    POINTER,
+    Code,
+    Cursor,
+    Value,
+    index,
+    lane_numbers,
+    number,
+    type_of,
+)
 from fitling.engines.native.job import Field, Job
 from fitling.engines.native.kernels import Kernel, Setting
 from fitling.engines.native.memory import Access, Layout, Space
@@ -65,7 +75,9 @@ class Driver:
 
     def _solve(self, job: Job, problem: Value) -> None:
         code, plan = job.code, self.plan
-        job[Field.STATE] = code.plus(job[Field.STATES], code.times(problem, plan.sizes[Space.STATE]))
+        job[Field.STATE] = code.plus(
+            job[Field.STATES], code.times(problem, plan.sizes[Space.STATE])
+        )
         job[Field.SEED] = code.plus(job[Field.FIRST_SEED], problem)
         span = code.advance(job.pointer(Field.SPANS), code.times(problem, 2), INT64)
         job[Field.FIRST_ROW] = code.read(span)
@@ -84,13 +96,21 @@ class Driver:
             job[Field.EPOCH], job[Field.PLACE], job[Field.BATCH_ROWS] = epoch, place, batch_rows
             self._update(job, batch_rows)
             if self.loop.logged is not None:
-                entry = code.advance(log, code.sub(epoch, first_epoch), FLOAT64)
-                logged = self._state(job, self.loop.logged)
-                code.write(entry, code.fadd(code.read(entry, FLOAT64), logged), FLOAT64)
+                with code.if_then(code.icmp_signed("!=", job[Field.LOG], index(0))):
+                    entry = code.advance(log, code.sub(epoch, first_epoch), FLOAT64)
+                    logged = self._state(job, self.loop.logged)
+                    code.write(entry, code.fadd(code.read(entry, FLOAT64), logged), FLOAT64)
             done, place = code.plus(done, 1), code.plus(place, batch_rows)
             ends = code.icmp_signed("==", place, rows)
-            epoch, place = code.plus(epoch, code.zext(ends, INDEX)), code.select(ends, index(0), place)
-            return code.and_(code.icmp_signed("<", done, job[Field.UPDATES]), self._goes_on(job)), [done, epoch, place]
+            epoch, place = (
+                code.plus(epoch, code.zext(ends, INDEX)),
+                code.select(ends, index(0), place),
+            )
+            return code.and_(code.icmp_signed("<", done, job[Field.UPDATES]), self._goes_on(job)), [
+                done,
+                epoch,
+                place,
+            ]
 
         with code.if_then(self._goes_on(job)):
             first_place = code.times(code.urem(job[Field.FIRST_UPDATE], in_epoch), size)
@@ -106,8 +126,12 @@ class Driver:
 
     def _update(self, job: Job, batch_rows: Value) -> None:
         code, plan = job.code, self.plan
-        code.write(_address(job, 0, plan.batch_rows), code.sitofp(batch_rows, type_of(FLOAT64)), FLOAT64)
-        job[Field.BUSY_PARTS] = code.least(job[Field.PARTS], code.divided_up(batch_rows, self.tiling.tile))
+        code.write(
+            _address(job, 0, plan.batch_rows), code.sitofp(batch_rows, type_of(FLOAT64)), FLOAT64
+        )
+        job[Field.BUSY_PARTS] = code.least(
+            job[Field.PARTS], code.divided_up(batch_rows, self.tiling.tile)
+        )
         self._shared_stage(job, plan.before)
         if plan.tile:
             self._on_all_parts(job, self._define_tiles())
@@ -121,7 +145,7 @@ class Driver:
 
     def _shared_stage(self, job: Job, steps: Sequence[Step]) -> None:
         for divided, run in itertools.groupby(steps, lambda step: step.divided):
-            for group in ([[step] for step in run] if divided else [list(run)]):
+            for group in [[step] for step in run] if divided else [list(run)]:
                 with self._part_function() as setting:
                     self._emit(setting, group, block_of=0)
                 if divided:
@@ -142,7 +166,9 @@ class Driver:
             start, stop = index(0), code.divided_up(rows, tile)
             if self.tiling.threaded:
                 tiles, busy = stop, job[Field.BUSY_PARTS]
-                start, stop = (code.udiv(code.times(k, tiles), busy) for k in (part, code.plus(part, 1)))
+                start, stop = (
+                    code.udiv(code.times(k, tiles), busy) for k in (part, code.plus(part, 1))
+                )
                 stop = code.least(stop, tiles)
 
             def one_tile(k: Value) -> None:
@@ -171,7 +197,9 @@ class Driver:
 
         code.blocks(tile, lanes, one_vector)
 
-    def _emit(self, setting: Setting, steps: Sequence[Step], block_of: Value, is_first_tile: Value = None) -> None:
+    def _emit(
+        self, setting: Setting, steps: Sequence[Step], block_of: Value, is_first_tile: Value = None
+    ) -> None:
         code, job = setting.code, setting.job
         bases = {space: _base(job, block_of, space) for space in Space}
         for step in steps:
@@ -179,7 +207,9 @@ class Driver:
             pointers = [code.advance(bases[a.buffer.space], a.byte_offset) for a in step.arrays]
             with code.if_then(is_first_tile) if step.first_tile_only else contextlib.nullcontext():
                 if step.is_tiny:
-                    step.kernel.emit(setting, list(map(functools.partial(Cursor, code), pointers, layouts)))
+                    step.kernel.emit(
+                        setting, list(map(functools.partial(Cursor, code), pointers, layouts))
+                    )
                 else:
                     function = self._kernel_function(step.kernel, layouts)
                     code.call(function, [job.address, setting.live, setting.part, *pointers])
@@ -198,7 +228,9 @@ class Driver:
 
 def _base(job: Job, part: Value, space: Space) -> Value:
     if space is Space.PART:
-        return job.code.advance(job.pointer(Field.PART), job.code.times(part, job[Field.PART_BYTES]))
+        return job.code.advance(
+            job.pointer(Field.PART), job.code.times(part, job[Field.PART_BYTES])
+        )
     return job.pointer(_BASES[space])
 
 

@@ -59,7 +59,9 @@ class Planner:
         is_first_tile = allocate(Space.PART, (), BOOL, lasts=True, dense=True)
         self.steps = Steps(tiling.target, tiling.tile, tiling.threaded, is_first_tile)
         self.places: dict[Node, Access] = {}
-        self.running_totals = {node: self._new(node, Space.PART, lasts=True) for node in loop.totals}
+        self.running_totals = {
+            node: self._new(node, Space.PART, lasts=True) for node in loop.totals
+        }
         self.fused: set[Node] = set()
         """The nodes of the present stage that pass through registers."""
         self.deliveries: dict[Node, list[Access]] = defaultdict(list)
@@ -70,12 +72,18 @@ class Planner:
         state = [self._new(node, Space.STATE, lasts=True) for node in loop.state]
         batch_rows = self._new(BATCH_ROWS, Space.SHARED, lasts=True)
         row_numbers = self._new(ROW, Space.PART, lasts=True)
-        self.places = dict(zip((*loop.state, BATCH_ROWS, ROW), (*state, batch_rows, row_numbers), strict=True))
+        self.places = dict(
+            zip((*loop.state, BATCH_ROWS, ROW), (*state, batch_rows, row_numbers), strict=True)
+        )
         # Shallow totals come first, so each layer's arrays are used up while they are in the cache.
         early = in_order([*loop.outputs, *sorted(loop.totals, key=lambda node: node.depth)])
-        shared = [node for node in early if not node.per_example and node not in self.running_totals]
+        shared = [
+            node for node in early if not node.per_example and node not in self.running_totals
+        ]
         after = self._after(shared)
-        tile = self._tile([node for node in early if node.per_example or node in self.running_totals])
+        tile = self._tile(
+            [node for node in early if node.per_example or node in self.running_totals]
+        )
         before = self._lower(self._begin_stage(shared))
         fixed = [*state, batch_rows, row_numbers, self.steps.is_first_tile]
         uses = [fixed, *(step.arrays for step in before + tile + after)]
@@ -91,7 +99,9 @@ class Planner:
         changes = [(old, new) for old, new in self.loop.changes if new is not old]
         examples = [source for node in self.running_totals for source in node.inputs]
         order = in_order([new for _, new in changes], stop_at=[*made_before, *examples])
-        groups = self._begin_stage([node for node in order if not node.per_example], merges_totals=True)
+        groups = self._begin_stage(
+            [node for node in order if not node.per_example], merges_totals=True
+        )
         first: list[Step] = []
         last: list[Step] = []
         for old, new in changes:
@@ -112,10 +122,14 @@ class Planner:
         for array, node in enumerate(self.loop.outputs, len(columns)):
             tile = self._new(node, Space.PART)
             last += self._deliver(node, tile)
-            last.append(self.steps.transfer(array, node.size, rows, tile, in_order=in_order, outward=True))
+            last.append(
+                self.steps.transfer(array, node.size, rows, tile, in_order=in_order, outward=True)
+            )
         middle = self._lower(groups)
         first = [
-            self.steps.transfer(array, node.size, rows, self.places[node], in_order=in_order, outward=False)
+            self.steps.transfer(
+                array, node.size, rows, self.places[node], in_order=in_order, outward=False
+            )
             for array, node in enumerate(columns)
             if node in self.places
         ]
@@ -149,15 +163,25 @@ class Planner:
             source = self.place(node.inputs[0])
             rank = node.inputs[0].ndim
             offset, strides = node.op.restride(node, source.strides[:rank])
-            return source.part_of(offset, strides + ((0,) if node.op is spread else source.strides[rank:]))
-        space = Space.CONSTANTS if node.op is constant else Space.PART if node.per_example else Space.SHARED
+            return source.part_of(
+                offset, strides + ((0,) if node.op is spread else source.strides[rank:])
+            )
+        space = (
+            Space.CONSTANTS
+            if node.op is constant
+            else Space.PART
+            if node.per_example
+            else Space.SHARED
+        )
         self.places[node] = self._new(node, space, lasts=node.op is constant)
         return self.places[node]
 
     def _read(self, node: Node, per_example: bool) -> Access:
         """The node as an input, with a stride of 0 along every axis that it does not vary on."""
         place = self.place(node)
-        strides = tuple(s * (n > 1) for s, n in zip(place.strides, self._lengths(node), strict=True))
+        strides = tuple(
+            s * (n > 1) for s, n in zip(place.strides, self._lengths(node), strict=True)
+        )
         return place.with_strides(strides + (0,) * (per_example and not node.per_example))
 
     def _deliver(self, node: Node, destination: Access, per_example: bool = False) -> list[Step]:
@@ -188,7 +212,9 @@ class Planner:
 
         for node in group.members:
             if parts := self.running_totals.get(node):
-                scalars[node] = loaded(replace(parts, layout=replace(parts.layout, in_parts=True)), node)
+                scalars[node] = loaded(
+                    replace(parts, layout=replace(parts.layout, in_parts=True)), node
+                )
             else:
                 scalars[node] = node.rebuilt_on([operand(source, node) for source in node.inputs])
         stores = [(n, _without_ones(self.places[n], n.shape)) for n in scalars if n in self.places]
@@ -256,7 +282,9 @@ class Planner:
                 steps += self._deliver(piece, there, node.per_example)
             else:
                 lengths = piece.shape + self._lengths(node)[node.ndim :]
-                steps.append(self.steps.add_into(lengths, self._read(piece, node.per_example), there))
+                steps.append(
+                    self.steps.add_into(lengths, self._read(piece, node.per_example), there)
+                )
         return steps
 
     def _lookup(self, node: Node, index: Node, shape: Shape, table: Access, values: Access) -> Step:
@@ -278,16 +306,26 @@ class Planner:
 
 def _without_ones(access: Access, shape: Shape) -> Access:
     """Drops the strides of the shape's axes of length 1."""
-    own = tuple(stride for stride, length in zip(access.strides, shape, strict=False) if length != 1)
+    own = tuple(
+        stride for stride, length in zip(access.strides, shape, strict=False) if length != 1
+    )
     return access.with_strides(own + access.strides[len(shape) :])
 
 
 def _can_overwrite(old: Node, new: Node, groups: Sequence[Group]) -> bool:
     """Whether the new value can replace the old as it is made: nothing needs the old one later."""
     for group in reversed(groups):
-        reads = [s for node in group.nodes if not node.op.sums_examples(node) for s in node.inputs if owner(s) is old]
+        reads = [
+            s
+            for node in group.nodes
+            if not node.op.sums_examples(node)
+            for s in node.inputs
+            if owner(s) is old
+        ]
         if plain(new) in group.members:
-            return all(plain(source) is old and domain_of(source) == group.domain for source in reads)
+            return all(
+                plain(source) is old and domain_of(source) == group.domain for source in reads
+            )
         if reads:
             break
     return False

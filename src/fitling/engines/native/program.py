@@ -42,7 +42,9 @@ def program_for(loop: Loop, tiling: Tiling) -> Program:
 
 
 def _structure(loop: Loop) -> Hashable:
-    number = {node: k for k, node in enumerate(dict.fromkeys([*loop.nodes, *loop.state, *loop.columns]))}
+    number = {
+        node: k for k, node in enumerate(dict.fromkeys([*loop.nodes, *loop.state, *loop.columns]))
+    }
     operations = tuple(
         (node.op, node.attrs[1:] if node.op is constant and not is_literal(node) else node.attrs)
         + tuple(number[source] for source in node.inputs)
@@ -75,6 +77,8 @@ def tiling_for(loop: Loop, batches: Batches, threads: int) -> Tiling:
     else:
         tile = min(
             range(lanes, 2 * usual, lanes),
-            key=lambda tile: math.ceil(in_part / tile) * (tile + lanes / 2) * (1 + 0.15 * (tile > usual)),
+            key=lambda tile: (
+                math.ceil(in_part / tile) * (tile + lanes / 2) * (1 + 0.15 * (tile > usual))
+            ),
         )
     return Tiling(target, tile, shuffled=batches.size is not None, threaded=parts > 1)

@@ -28,7 +28,7 @@ class NativeRunner(Runner):
     def __init__(self, loop: Loop, batches: Batches, threads: int) -> None:
         super().__init__(loop, batches)
         self._threads = threads
-        self._tiling = tiling_for(loop, batches, threads)
+        self._tiling = tiling_for(loop, batches, threads if batches.problems == 1 else 1)
         self._program = program_for(loop, self._tiling)
         self._constants = aligned_block(1, self._program.sizes[Space.CONSTANTS])
         for position, access in self._program.constants.items():
@@ -64,10 +64,15 @@ class NativeRunner(Runner):
             is_right = array.shape == (task.rows, *node.shape) and array.dtype == node.dtype
             assert is_right and array.flags.c_contiguous and array.flags.aligned
         assert 0 < task.rows <= MOST_ROWS and task.updates > 0
-        assert (task.log is None) == (self.loop.logged is None)
 
     def _call(
-        self, state: State, task: Task, spans: Array, problems: range, parts: int = 1, helpers: int = 0
+        self,
+        state: State,
+        task: Task,
+        spans: Array,
+        problems: range,
+        parts: int = 1,
+        helpers: int = 0,
     ) -> None:
         desk = self._desk(parts)
         job, first = desk.job, problems.start
@@ -75,11 +80,15 @@ class NativeRunner(Runner):
         job[Field.PROBLEMS], job[Field.SPANS] = len(problems), address_of(spans) + first * 16
         job[Field.FIRST_UPDATE], job[Field.UPDATES] = task.first_update, task.updates
         job[Field.FIRST_SEED], job[Field.BAD_INDEX] = self.batches.seed + first, 0
+        job[Field.LOG] = job[Field.LOG_BYTES] = 0
         if task.log is not None:
             job[Field.LOG], job[Field.LOG_BYTES] = address_of(task.log[first]), task.log.strides[0]
         job[Field.ARRAYS :] = [address_of(array) for array in (*task.columns, *task.outputs)]
         desk.board[0, board.ROUND] = desk.board[1:] = 0
-        crew = [threading.Thread(target=self._assist, args=(desk, k + 1), daemon=True) for k in range(helpers)]
+        crew = [
+            threading.Thread(target=self._assist, args=(desk, k + 1), daemon=True)
+            for k in range(helpers)
+        ]
         try:
             for thread in crew:
                 thread.start()
@@ -119,7 +128,10 @@ class _Desk:
         self.board = aligned_block(1 + parts, 8 * board.FIELDS_IN_A_ROW).view(np.int64)
         self.board[0, board.YIELD] = _yield_function()
         self.job = aligned_block(1, 8 * (Field.ARRAYS + arrays)).view(np.int64)[0]
-        self.job[Field.SHARED], self.job[Field.PART] = address_of(self._shared), address_of(self._parts)
+        self.job[Field.SHARED], self.job[Field.PART] = (
+            address_of(self._shared),
+            address_of(self._parts),
+        )
         self.job[Field.PARTS], self.job[Field.PART_BYTES] = parts, sizes[Space.PART]
         self.job[Field.BOARD], self.address = address_of(self.board), address_of(self.job)
 

@@ -94,11 +94,17 @@ class Steps:
         lengths, reduction, (output,) = _tightened(lengths, reduction, [output], rank=1)
         axes = range(len(lengths) - 1, len(lengths) + len(reduction.summed))
         contiguous = [k for k in axes if all(f.strides[k] in (0, 1) for f in reduction.factors)]
-        if not contiguous or contiguous[-1] == axes[0] or (contiguous[0] == axes[0] and lengths[-1] > 4):
+        if (
+            not contiguous
+            or contiguous[-1] == axes[0]
+            or (contiguous[0] == axes[0] and lengths[-1] > 4)
+        ):
             return self.nest(lengths, [argument(0, output.layout.dtype)], [], [output], reduction)
         order = [k for k in range(axes.stop) if k != contiguous[-1]] + contiguous[-1:]
         summed = tuple((*lengths, *reduction.summed)[k] for k in order[len(lengths) :])
-        factors = tuple(f.with_strides(tuple(f.strides[k] for k in order)) for f in reduction.factors)
+        factors = tuple(
+            f.with_strides(tuple(f.strides[k] for k in order)) for f in reduction.factors
+        )
         return self._fold(lengths, Reduction(summed, reduction.combine, factors), [output])
 
     def total(self, lengths: Shape, reduction: Reduction, output: Access) -> list[Step]:
@@ -107,7 +113,11 @@ class Steps:
         is_first = self.is_first_tile.with_strides((0,) * len(lengths))
         last, dtype = len(lengths) - 1, output.layout.dtype
         moving = [factor for factor in reduction.factors if factor.strides[last]]
-        if len(reduction.factors) != 2 or len(moving) != 1 or not self._turning_pays(lengths, reduction):
+        if (
+            len(reduction.factors) != 2
+            or len(moving) != 1
+            or not self._turning_pays(lengths, reduction)
+        ):
             return [self._fold(lengths, reduction, [output, is_first])]
         turn, turned = self._turn((*lengths, *reduction.summed[:-1]), last, moving[0])
         factors = tuple(turned if factor is moving[0] else factor for factor in reduction.factors)

@@ -56,7 +56,9 @@ def _wait(job: Job, pointer: Value, comparison: str, value: Value) -> Value:
             if code.target.is_x86:
                 code.external("llvm.x86.sse2.pause", ir.VoidType())
             with code.if_then(code.icmp_signed(">", spins, index(_SPINS_BEFORE_YIELDING))):
-                _call_through(code, _field(job, YIELD), ir.FunctionType(ir.IntType(8 * INT32.itemsize), []))
+                _call_through(
+                    code, _field(job, YIELD), ir.FunctionType(ir.IntType(8 * INT32.itemsize), [])
+                )
         return waiting, [code.plus(spins, 1), seen]
 
     return code.repeat_while(look, [index(0), index(0)])[1]
@@ -88,7 +90,9 @@ def define_share(module: ir.Module, target: Target) -> ir.Function:
         this_round = code.plus(_peek(code, _field(job, ROUND)), 1)
         _publish(code, _field(job, ROUND), this_round)
         _take_parts(job, 0, this_round)
-        code.loop(job[Field.PARTS], lambda k: _wait(job, _field(job, _FINISHED, k), "==", this_round))
+        code.loop(
+            job[Field.PARTS], lambda k: _wait(job, _field(job, _FINISHED, k), "==", this_round)
+        )
     return code.function
 
 

@@ -7,7 +7,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fitling.engines.native.code import Code, Cursor, Value, lane_numbers, lanes_of, number, offset_of
+from fitling.engines.native.code import (
+    Code,
+    Cursor,
+    Value,
+    lane_numbers,
+    lanes_of,
+    number,
+    offset_of,
+)
 from fitling.engines.native.kernels import LIVE, Setting, even_block
 from fitling.engines.native.kernels.nest import accumulate
 from fitling.graph.node import DType, Shape
@@ -43,7 +51,9 @@ class Fold:
                 self._block(setting, moved, row_count, column_count)
 
             code.blocks(
-                height, rows, lambda r, n: code.blocks(width, columns, lambda c, m: block(r, n, c, m))
+                height,
+                rows,
+                lambda r, n: code.blocks(width, columns, lambda c, m: block(r, n, c, m)),
             )
 
         code.loop_nest(outer, blocks_at)
@@ -74,7 +84,10 @@ class Fold:
             masked = [min(range(len(factors)), key=lambda k: len(set(offsets[k])))]
             length, vectors = setting.live, code.divided_up(setting.live, lanes)
         else:
-            masked, vectors = list(range(len(factors))) if length % lanes else [], -(-length // lanes)
+            masked, vectors = (
+                list(range(len(factors))) if length % lanes else [],
+                -(-length // lanes),
+            )
 
         def step(indices: list[Value], *so_far: Value) -> list[Value]:
             lane = code.times(indices[-1], lanes)
@@ -86,11 +99,19 @@ class Fold:
             def load(k: int, offset: int) -> Value:
                 if (k, offset) not in loaded:
                     vector = moved[k].load(offset, moved[k].layout.strides[-1], lanes)
-                    loaded[k, offset] = code.select(counts, vector, identity) if k in masked else vector
+                    loaded[k, offset] = (
+                        code.select(counts, vector, identity) if k in masked else vector
+                    )
                 return loaded[k, offset]
 
             return [
-                accumulate(code, self.combine, dtype, value, *(load(k, o[p]) for k, o in enumerate(offsets)))
+                accumulate(
+                    code,
+                    self.combine,
+                    dtype,
+                    value,
+                    *(load(k, o[p]) for k, o in enumerate(offsets)),
+                )
                 for p, value in enumerate(so_far)
             ]
 
@@ -105,6 +126,8 @@ def _folded(code: Code, combine: str, dtype: DType, vectors: Sequence[Value]) ->
             halves = [code.unzipped(a, b) for a, b in pairs]
         else:
             lanes = range(lanes_of(vectors[0]))
-            halves = [(code.shuffled(vectors[0], lanes[::2]), code.shuffled(vectors[0], lanes[1::2]))]
+            halves = [
+                (code.shuffled(vectors[0], lanes[::2]), code.shuffled(vectors[0], lanes[1::2]))
+            ]
         vectors = [accumulate(code, combine, dtype, *pair) for pair in halves]
     return vectors[0]

@@ -70,7 +70,11 @@ class Nest:
                 moved = [cursor.moved([axis], [start]) for cursor in cursors]
                 enter(depth + 1, moved, {**counts, axis: count})
 
-            each_block = functools.partial(_own_blocks, setting) if self.divided and not depth else code.blocks
+            each_block = (
+                functools.partial(_own_blocks, setting)
+                if self.divided and not depth
+                else code.blocks
+            )
             each_block(self.lengths[axis], block, body)
 
         enter(0, arrays, {})
@@ -85,13 +89,21 @@ class Nest:
         if len(self.lengths) == 1:
             return None, 1, vectors
         # Rows are best where they all use the same vectors, each with a scalar of its own.
-        moving = [a.layout.strides for a in arrays[: self.factors] if a.layout.strides[len(self.lengths) - 1]]
+        moving = [
+            a.layout.strides
+            for a in arrays[: self.factors]
+            if a.layout.strides[len(self.lengths) - 1]
+        ]
         row_axis = max(
             range(len(self.lengths) - 1),
             key=lambda axis: (not any(s[axis] for s in moving), self.lengths[axis]),
         )
         most = min((registers - vectors - 2) // vectors, _MOST_ROWS_IN_A_BLOCK)
-        return row_axis, even_block(self.lengths[row_axis], most if self.factors == 2 else 2), vectors
+        return (
+            row_axis,
+            even_block(self.lengths[row_axis], most if self.factors == 2 else 2),
+            vectors,
+        )
 
 
 def _own_blocks(setting: Setting, length: int, block: int, body: Callable[..., None]) -> None:

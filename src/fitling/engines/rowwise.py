@@ -1,0 +1,63 @@
+"""The simplest use of the loop: compute some values for every row."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fitling.engines import Hardware
+from fitling.engines.loop import Loop, Runner, State, Task
+from fitling.engines.numpy_engine import Interpreter
+from fitling.graph.node import Array, Node
+from fitling.graph.views import spread
+
+_EXPECTED_CALLS = 8
+"""A model that is asked for many rows is likely to be asked again."""
+_WORK_BETWEEN_INTERRUPTS = 10**10
+_LITTLE_WORK = 10**6
+
+
+class Rowwise:
+    def __init__(
+        self,
+        columns: Sequence[Node],
+        outputs: Sequence[Node],
+        shared: Mapping[Node, Array],
+        hardware: Hardware,
+    ) -> None:
+        self._loop = Loop(tuple(columns), tuple(shared), outputs=tuple(map(spread, outputs)))
+        self._values = [np.array([value], node.dtype) for node, value in shared.items()]
+        self._hardware = hardware
+        self._interpreter: Interpreter | None = None
+        self._ready: dict[str, tuple[Runner, State]] = {}
+
+    def __call__(self, columns: Sequence[Array], shared: Sequence[Array] = ()) -> list[Array]:
+        """The outputs for each row. Shared values, if given, stand in for the first ones."""
+        loop, rows = self._loop, len(columns[0])
+        values = [value[None] for value in shared] or self._values
+        work = max(loop.work[0], 1)
+        if 0 < rows * work < _LITTLE_WORK and self._hardware.engine in ("auto", "numpy"):
+            return self._directly(columns, values, rows)
+        engine = self._hardware.engine_for(loop, rows, _EXPECTED_CALLS)
+        if engine not in self._ready:
+            runner = Hardware(engine, self._hardware.threads).runner(loop, rows)
+            self._ready[engine] = runner, runner.state_of([value[0] for value in self._values])
+        runner, state = self._ready[engine]
+        state = runner.state_of(shared) if shared else state
+        outputs = [np.empty((rows, *node.shape), node.dtype) for node in loop.outputs]
+        block = max(_WORK_BETWEEN_INTERRUPTS // work, 1024)
+        for start in range(0, rows, block):
+            some = slice(start, start + block)
+            runner.run(state, Task([c[some] for c in columns], outputs=[o[some] for o in outputs]))
+        return outputs
+
+    @np.errstate(all="ignore")
+    def _directly(
+        self, columns: Sequence[Array], values: Sequence[Array], rows: int
+    ) -> list[Array]:
+        """For a few rows, the loop's bookkeeping would take longer than the arithmetic."""
+        loop = self._loop
+        if self._interpreter is None:
+            self._interpreter = Interpreter([*loop.columns, *loop.state], loop.outputs)
+        return [result.copy() for result in self._interpreter([*columns, *values], rows)]

@@ -1,0 +1,67 @@
+"""The objective that users hold: a loss, a model and data, as a function of θ."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fitling.engines import Hardware
+from fitling.errors import FitlingError
+from fitling.graph.node import FLOAT64, Array, placeholder
+from fitling.graph.tracing import trace
+from fitling.graph.views import reshape
+from fitling.losses.data import Data
+from fitling.losses.loss import Loss
+from fitling.losses.problem import DataProblem, Meter, Problem
+from fitling.models.examples import by_name
+from fitling.models.model import Recipe
+from fitling.models.parameters import Start, Unknown, parameters_of, plain_value, start_from
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """`objective(theta)` is the loss of θ on the data."""
+
+    loss: Loss
+    model: Any
+    x: Any
+    y: Any
+    weights: Any = None
+
+    def __call__(self, theta: Any) -> float:
+        problem, start = problem_of(self, theta)
+        return Meter(problem, Hardware()).loss(all_values(start))
+
+    def gradient(self, theta: Any) -> Any:
+        """The slope of the loss along each parameter, in the form in which θ was given."""
+        return gradient(self, theta)
+
+
+def problem_of(function: Objective | Callable[..., Any], theta: Any) -> tuple[Problem, Start]:
+    if isinstance(function, Objective):
+        recipe = Recipe.of(function.model, function.x, theta)
+        x = by_name(function.x, recipe.columns)
+        data = Data.of(recipe.dtype, x, function.y, function.weights)
+        start = recipe.start(data.x.shape[1:], theta)
+        return DataProblem.of(recipe.traced(data.x.shape[1:], start), function.loss, data), start
+    start = start_from(parameters_of(function, theta, inputs=0), theta, FLOAT64)
+    parameters = tuple(placeholder(name, value.shape, FLOAT64) for name, value in start.items())
+    term = trace(function, parameters)
+    if term.size != 1:
+        raise FitlingError(f"The function must return one number, not shape {term.shape}. Sum it.")
+    return Problem(parameters, reshape(term, ())), start
+
+
+def all_values(start: Start) -> list[Array]:
+    if missing := [name for name, value in start.items() if isinstance(value, Unknown)]:
+        raise FitlingError(f"theta needs a value for {', '.join(missing)}.")
+    return list(start.values())  # type: ignore[arg-type]
+
+
+def gradient(function: Objective | Callable[..., Any], theta: Any) -> Any:
+    """The gradient at θ of an objective, or of a plain function `f(*theta)` that gives a number."""
+    problem, start = problem_of(function, theta)
+    _, slopes = Meter(problem, Hardware(), with_gradient=True).loss_and_gradient(all_values(start))
+    values = [plain_value(slope) for slope in slopes]
+    return dict(zip(start, values, strict=True)) if isinstance(theta, Mapping) else values

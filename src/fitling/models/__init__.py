@@ -1,0 +1,1 @@
+"""Step 1, guess: activations, blocks and formulas, traced into a model."""

@@ -1,0 +1,40 @@
+"""Randomness inside a model: a hash of (seed, update, row, layer, element), alike on all engines."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from fitling.engines.loop import ROW
+from fitling.graph.hashing import mixed
+from fitling.graph.node import INT32, Shape, placeholder
+from fitling.graph.traced import Traced
+
+NOISE_KEY = placeholder("noise key", (), INT32)
+"""Training starts it from the seed, and changes it with every update."""
+
+_layer_numbers: ContextVar[Iterator[int] | None] = ContextVar("layer_numbers", default=None)
+
+
+@contextlib.contextmanager
+def training() -> Iterator[None]:
+    token = _layer_numbers.set(itertools.count())
+    try:
+        yield
+    finally:
+        _layer_numbers.reset(token)
+
+
+def with_chance(probability: float, shape: Shape) -> Any:
+    """A fresh mask that is true with this probability. Outside training there is none."""
+    if (numbers := _layer_numbers.get()) is None:
+        return None
+    key = mixed(mixed(Traced(NOISE_KEY) + next(numbers) * 1_000_003) ^ Traced(ROW))
+    bits = mixed(key + np.arange(math.prod(shape)).reshape(shape))
+    return ((bits >> 8) & 0xFFFFFF) < round(probability * 2**24)

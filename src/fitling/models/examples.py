@@ -1,0 +1,84 @@
+"""From what users hold (lists, arrays, pandas, Polars) to arrays with one example in each row."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fitling.errors import FitlingError, check_count, suggest
+from fitling.graph.node import FLOAT64, Array, DType
+
+
+def column_names(x: Any) -> tuple[str, ...] | None:
+    """The names of a table's columns, where it is a table and they are text."""
+    names = x if isinstance(x, Mapping) else getattr(x, "columns", None)
+    is_named = names is not None and all(isinstance(name, str) for name in names)
+    return tuple(names) if is_named else None  # type: ignore[arg-type]
+
+
+def by_name(x: Any, names: Sequence[str] | None) -> Any:
+    """A table's columns in the given order. An array is taken as it is."""
+    present = column_names(x)
+    if names is None or present is None or (tuple(names) == present and not isinstance(x, Mapping)):
+        return x
+    for name in names:
+        if name not in present:
+            raise FitlingError(f"The model needs a column {name!r}. {suggest(name, present)}")
+    columns = [as_numbers(x[name], f"The column {name!r}") for name in names]
+    if len({column.shape for column in columns}) > 1:
+        raise FitlingError(f"The columns differ in length: {[len(c) for c in columns]}.")
+    return np.stack(columns, axis=-1)
+
+
+def as_numbers(values: Any, what: str, dtype: DType = FLOAT64) -> Array:
+    """A contiguous array of this type, with NaN where masked. One that already is, is not copied."""
+    if type(values) is not np.ndarray:
+        if hasattr(values, "mask") and isinstance(values, np.ndarray):
+            values = values.astype(dtype).filled(np.nan)  # type: ignore[attr-defined]
+        elif hasattr(values, "toarray"):
+            raise FitlingError(f"{what} is a sparse matrix. Make it dense with .toarray().")
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "biufO":
+            if array.dtype != dtype or not (array.flags.c_contiguous and array.flags.aligned):
+                with np.errstate(over="ignore"):
+                    array = array.astype(dtype, order="C")
+            return array
+        cause = f"it holds {array.dtype}"
+    except (ValueError, TypeError) as error:
+        cause = str(error).rstrip(".")
+    raise FitlingError(
+        f"{what} must be real numbers, in rows of equal length, but {cause}. For tables with text, "
+        "dates or gaps, use fl.Regressor or fl.Classifier."
+    )
+
+
+def is_all_finite(array: Array) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(np.add.reduce(array, None)) or np.isfinite(array).all())
+
+
+def first_row_where(condition: Array) -> int:
+    return int(np.argmax(condition.reshape(len(condition), -1).any(axis=1)))
+
+
+def masked_rows(values: Any) -> Array | None:
+    """The rows of a masked array in which anything is masked."""
+    if not isinstance(values, np.ndarray) or not np.ndim(mask := getattr(values, "mask", False)):
+        return None
+    return np.reshape(mask, (len(values), -1)).any(axis=1)
+
+
+def lagged(series: Any, lags: int) -> tuple[Array, Array]:
+    """X and y for predicting each value from those before it. A row of X runs oldest to newest."""
+    check_count("lags", lags)
+    values = as_numbers(series, "The series")
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1 or len(values) <= lags:
+        raise FitlingError(
+            f"{lags} lags need one series of at least {lags + 1} values, not shape {values.shape}."
+        )
+    return np.lib.stride_tricks.sliding_window_view(values[:-1], lags).copy(), values[lags:].copy()

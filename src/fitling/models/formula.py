@@ -1,0 +1,174 @@
+"""Formulas as text. They are parsed against an allow-list, and never run as Python."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fitling.errors import FitlingError, suggest
+from fitling.graph import transcendental
+from fitling.graph.traced import apply, lift
+from fitling.models.activations import hard_sigmoid, relu, sigmoid
+
+MOST_CHARACTERS = 2000
+_MOST_DEPTH = 200
+
+_OF_ONE_NUMBER = (
+    "abs arccos arccosh arcsin arcsinh arctan arctanh cbrt ceil cos cosh exp exp2 expm1 floor log "
+    "log10 log1p log2 sign sin sinc sinh sqrt square tan tanh"
+).split()
+_OF_TWO_NUMBERS = "arctan2 heaviside hypot logaddexp maximum minimum power".split()
+_FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
+    **{name: (getattr(np, name), 1) for name in _OF_ONE_NUMBER},
+    **{name: (getattr(np, name), 2) for name in _OF_TWO_NUMBERS},
+    **{f"a{name}": (getattr(np, f"arc{name}"), 1) for name in ("sin", "cos", "tan")},
+    **{f.__name__: (f, 1) for f in (sigmoid, hard_sigmoid, relu)},
+    "ln": (np.log, 1),
+    "max": (np.maximum, 2),
+    "min": (np.minimum, 2),
+    "where": (np.where, 3),
+    "clip": (np.clip, 3),
+    "expit": (sigmoid, 1),
+    "erf": (lambda x: apply(transcendental.erf, x), 1),
+    "erfc": (lambda x: apply(transcendental.erfc, x), 1),
+    "gammaln": (lambda x: apply(transcendental.gammaln, x), 1),
+}
+_OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+_NAME = re.compile(r"`([^`]+)`|(?<![\w.])(?:np\.|numpy\.)?([^\W\d]\w*)")
+
+Term = Callable[[Mapping[str, Any], Callable[[float], Any]], Any]
+"""Part of a formula: a function of the names' values, and of a way to make constants."""
+
+
+class Formula:
+    """Arithmetic on names. Which of them are inputs, and which parameters, depends on the data."""
+
+    def __init__(self, text: str) -> None:
+        if len(text) > MOST_CHARACTERS:
+            raise FitlingError(
+                f"The formula is too long: {len(text):,} characters, and the limit is "
+                f"{MOST_CHARACTERS:,}. Write the model as a Python function."
+            )
+        self.text, self.names = text, list[str]()
+        # Every name is replaced, so that `lambda` or `my column` is a name like any other.
+        self._spellings: list[str] = []
+        self._quoted = {match[1] for match in _NAME.finditer(text)}
+        source = " ".join(_NAME.sub(self._alias, text).replace("^", "**").split())
+        try:
+            if re.search(r"[^\w\s.+\-*/()\[\],<>=!]|\d\.?v\d", source):
+                raise SyntaxError
+            self._term = self._parsed(ast.parse(source, mode="eval").body, depth=0)
+        except (SyntaxError, RecursionError, MemoryError, OverflowError):
+            raise self._not_arithmetic() from None
+
+    def _alias(self, match: re.Match[str]) -> str:
+        self._spellings.append(match[1] or match[2])
+        return f" v{len(self._spellings) - 1}"
+
+    def _not_arithmetic(self) -> FitlingError:
+        return FitlingError(
+            f"The formula {self.text!r:.120} is not arithmetic. Write only its right-hand side, "
+            "from numbers, names, + - * / ^, brackets and functions such as exp; 2x is 2*x."
+        )
+
+    def _spelling(self, node: ast.AST) -> str:
+        if not (isinstance(node, ast.Name) and re.fullmatch(r"v\d+", node.id)):
+            raise self._not_arithmetic()
+        return self._spellings[int(node.id[1:])]
+
+    def _parsed(self, node: ast.AST, depth: int) -> Term:
+        if depth > _MOST_DEPTH:
+            raise FitlingError(f"The formula is too long: it nests over {_MOST_DEPTH} operations.")
+        function: Callable[..., Any]
+        match node:
+            case ast.Constant(value=int() | float() as value):
+                number = float(value)
+                return lambda values, constant: constant(number)
+            case ast.Name():
+                name = self._spelling(node)
+                self.names += [name] * (name not in self.names)
+                return lambda values, constant: values[name]
+            case ast.Subscript(value=array, slice=ast.Constant(value=int() as position)):
+                function, operands = operator.itemgetter(position), [array]
+            case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
+                function, operands = _OPERATORS[type(op)], [operand]
+            case (
+                ast.BinOp(left=left, op=op, right=right)
+                | ast.Compare(left=left, ops=[op], comparators=[right])
+            ) if type(op) in _OPERATORS:
+                function, operands = _OPERATORS[type(op)], [left, right]
+            case ast.Call(func=called, args=operands, keywords=[]):
+                function = _function_named(self._spelling(called), len(operands))
+            case _:
+                raise self._not_arithmetic()
+        terms = [self._parsed(operand, depth + 1) for operand in operands]
+        return lambda values, constant: function(*[term(values, constant) for term in terms])
+
+    def inputs_among(self, columns: Sequence[str], declared: Sequence[str] = ()) -> list[str]:
+        """The names that are columns. One that nearly is, is refused unless declared a parameter."""
+        for name in self.names:
+            if name in columns or name in declared or name == "pi":
+                continue
+            unused = [column for column in columns if column not in self.names]
+            if name in self._quoted:
+                raise FitlingError(f"No column is named {name!r}. {suggest(name, columns)}")
+            if near := next((column for column in unused if _is_near_miss(name, column)), None):
+                raise FitlingError(
+                    f"The formula's {name!r} is nearly the column {near!r}. Spell it as the column "
+                    "is spelt, or give it a starting value if it is a parameter."
+                )
+        return [name for name in self.names if name in columns]
+
+    def bound_to(
+        self, inputs: Sequence[str], is_table: bool
+    ) -> tuple[Callable[..., Any], list[str]]:
+        """The formula as a function of one example and its parameters, and their names."""
+        parameters = [name for name in self.names if name not in (*inputs, "pi")]
+
+        def function(x: Any, *theta: Any) -> Any:
+            values = {"pi": lift(math.pi, x), **dict(zip(parameters, theta, strict=True))}
+            values |= {name: x[k] if is_table else x for k, name in enumerate(inputs)}
+            return self._term(values, lambda number: lift(number, x))
+
+        return function, parameters
+
+
+def _is_near_miss(name: str, column: str) -> bool:
+    a, b = (re.sub(r"[\W_]", "", text).casefold() for text in (name, column))
+    # Single letters are everyday parameter names: A beside a column a is no slip.
+    return len(a) > 1 and (
+        a == b or (len(a) > 2 and difflib.SequenceMatcher(a=a, b=b).ratio() >= 0.75)
+    )
+
+
+def _function_named(name: str, arguments: int) -> Callable[..., Any]:
+    if name not in _FUNCTIONS:
+        raise FitlingError(
+            f"A formula has no function {name!r}; for a product write {name}*(...). "
+            + suggest(name, _FUNCTIONS)
+        )
+    function, arity = _FUNCTIONS[name]
+    if arguments != arity:
+        raise FitlingError(f"{name} takes {arity} argument(s), but the formula gives {arguments}.")
+    return function

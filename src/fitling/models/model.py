@@ -1,0 +1,113 @@
+"""A traced model: the graph from one example and θ to a prediction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fitling.errors import FitlingError
+from fitling.graph.node import FLOAT32, FLOAT64, DType, Node, Shape, placeholder, substitute
+from fitling.graph.tracing import trace
+from fitling.graph.views import spread
+from fitling.models import chance
+from fitling.models.blocks import Block
+from fitling.models.examples import column_names
+from fitling.models.formula import Formula
+from fitling.models.parameters import Start, Unknown, as_list, parameters_of, start_from
+
+
+@dataclass(frozen=True)
+class Model:
+    x: Node
+    parameters: dict[str, Node]
+    output: Node
+    training_output: Node
+    """The output with dropout at work."""
+    columns: tuple[str, ...] | None = None
+    """The table columns that make up x, where it came from a table."""
+
+    def with_outputs(self, change: Callable[[Node], Node]) -> Model:
+        return replace(
+            self, output=change(self.output), training_output=change(self.training_output)
+        )
+
+    def fed_by(self, x: Node, computed_x: Node) -> Model:
+        """The model with a step in front of it."""
+        fed = self.with_outputs(lambda output: substitute([output], {self.x: computed_x})[0])
+        return replace(fed, x=x)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A model as the user gave it, with what it says about the data that it will take."""
+
+    function: Callable[..., Any]
+    columns: tuple[str, ...] | None
+    dtype: DType
+    names: Sequence[str] | None = None
+    """A formula's parameters. A function or a block names its own."""
+
+    @classmethod
+    def of(cls, model: Any, x: Any, theta: Any, declared: Sequence[str] = ()) -> Recipe:
+        columns = column_names(x)
+        if isinstance(model, str):
+            named = [*declared, *(theta if isinstance(theta, Mapping) else ())]
+            return cls._of_formula(Formula(model), x, columns, named)
+        if not isinstance(model, Block):
+            return cls(model, columns, FLOAT64)
+        values = theta.values() if isinstance(theta, Mapping) else as_list(theta)
+        is_double = any(getattr(value, "dtype", None) == np.float64 for value in values)
+        return cls(model, columns, FLOAT64 if is_double else FLOAT32)
+
+    @classmethod
+    def _of_formula(
+        cls, formula: Formula, x: Any, columns: Sequence[str] | None, declared: Sequence[str]
+    ) -> Recipe:
+        own_name = getattr(x, "name", None)
+        lone = [own_name] if own_name in formula.names else ["x"]
+        inputs = formula.inputs_among(lone if columns is None else columns, declared)
+        if not inputs:
+            raise FitlingError(
+                f"The formula uses no input. Its names are {formula.names}, and "
+                + (
+                    "the input is called x."
+                    if columns is None
+                    else f"the columns are {list(columns)}."
+                )
+            )
+        function, names = formula.bound_to(inputs, is_table=columns is not None)
+        return cls(function, None if columns is None else tuple(inputs), FLOAT64, names)
+
+    @property
+    def is_block(self) -> bool:
+        return isinstance(self.function, Block)
+
+    def start(self, x_shape: Shape, theta: Any) -> Start:
+        if self.names is not None:
+            return start_from(dict.fromkeys(self.names, Unknown(())), theta, self.dtype)
+        if not isinstance(self.function, Block):
+            return start_from(parameters_of(self.function, theta, inputs=1), theta, self.dtype)
+        shapes = self.function.shapes(x_shape)
+        start = start_from({name: Unknown(s) for name, s in shapes.items()}, theta, self.dtype)
+        for name, shape in shapes.items():
+            if start[name].shape != shape:
+                raise FitlingError(
+                    f"{name} has shape {start[name].shape}, but the block needs {shape}."
+                )
+        return start
+
+    def traced(self, x_shape: Shape, start: Start) -> Model:
+        x = placeholder("x", x_shape, self.dtype, per_example=True)
+        parameters = {name: placeholder(name, v.shape, self.dtype) for name, v in start.items()}
+        inputs = [x, *parameters.values()]
+        output = training_output = spread(trace(self.function, inputs, is_model=True))
+        if self.is_block:
+            training_output = spread(trace(self._in_training, inputs, is_model=True))
+        return Model(x, parameters, output, training_output, self.columns)
+
+    def _in_training(self, *arguments: Any) -> Any:
+        with chance.training():
+            return self.function(*arguments)

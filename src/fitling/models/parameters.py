@@ -1,0 +1,113 @@
+"""θ as users give it: a list, a dict by name, or nothing, with `unknown` for a bare shape."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fitling.errors import FitlingError, check_count, suggest
+from fitling.graph.node import Array, DType, Shape
+from fitling.models.examples import as_numbers
+
+
+@dataclass(frozen=True)
+class Unknown:
+    shape: Shape
+
+
+def unknown(*shape: int) -> Unknown:
+    """A parameter of this shape, whose starting values Fitling chooses."""
+    lengths = tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], Iterable) else shape
+    for length in lengths:
+        check_count("Each length in fl.unknown", length)
+    return Unknown(tuple(map(int, lengths)))
+
+
+Start = dict[str, Array | Unknown]
+
+
+def check_names(given: Iterable[str], names: Sequence[str], where: str) -> None:
+    for name in given:
+        if name not in names:
+            raise FitlingError(
+                f"{where} names {name!r}, but the model has no such parameter. "
+                + suggest(str(name), names)
+            )
+
+
+def parameters_of(function: Callable[..., Any], theta: Any, inputs: int) -> dict[str, Any]:
+    """A function's parameters, in order, each with its default value or as an unknown number."""
+    try:
+        arguments = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        raise FitlingError(
+            f"A model is a function, a block or a formula, not {function!r:.60}."
+        ) from None
+    positional = [a for a in arguments if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)]
+    found: dict[str, Any] = {}
+    count = None if theta is None or isinstance(theta, Mapping) else len(as_list(theta))
+    for position, argument in enumerate(positional[inputs:]):
+        if argument.default is argument.empty:
+            found[argument.name] = Unknown(())
+        elif position < count if count is not None else _is_numeric(argument.default):
+            found[argument.name] = argument.default
+        else:
+            break
+    if rest := next((a.name for a in arguments if a.kind is a.VAR_POSITIONAL), None):
+        if theta is None:
+            raise FitlingError(
+                f"The model takes *{rest}, so give theta, to say how many there are."
+            )
+        names = theta if count is None else [f"{rest}{k}" for k in range(count - len(found))]
+        found |= {name: Unknown(()) for name in names if name not in found}
+    return found
+
+
+def _is_numeric(value: Any) -> bool:
+    return (
+        isinstance(value, int | float | np.number | np.ndarray | Unknown)
+        and type(value) is not bool
+    )
+
+
+def as_list(theta: Any) -> list[Any]:
+    return list(theta) if isinstance(theta, Iterable) and getattr(theta, "ndim", 1) else [theta]
+
+
+def by_names(theta: Any, names: Sequence[str]) -> dict[str, Any]:
+    if theta is None:
+        return {}
+    if isinstance(theta, Mapping):
+        check_names(theta, names, "theta")
+        return dict(theta)
+    if len(values := as_list(theta)) != len(names):
+        raise FitlingError(
+            f"theta has {len(values)} entries, but the model's parameters are {list(names)}."
+        )
+    return dict(zip(names, values, strict=True))
+
+
+def start_from(defaults: Mapping[str, Any], theta: Any, dtype: DType) -> Start:
+    """Each parameter's starting value, or its shape where it has none."""
+    given = {name: v for name, v in by_names(theta, list(defaults)).items() if v is not None}
+    start: Start = {}
+    for name, value in {**defaults, **given}.items():
+        if not isinstance(value, Unknown):
+            value = as_numbers(value, f"The value of {name}", dtype)
+            if not np.isfinite(value).all():
+                raise FitlingError(
+                    f"The value of {name} is not finite. Leave it out to have it guessed."
+                )
+        start[name] = value
+    if not start:
+        raise FitlingError("The model has no parameters. Write it as f(x, a, b, ...).")
+    return start
+
+
+def plain_value(array: Array) -> Any:
+    """A number as a Python float, and anything else as an array of its own."""
+    return float(array) if np.ndim(array) == 0 else np.array(array)

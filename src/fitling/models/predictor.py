@@ -1,0 +1,73 @@
+"""A model together with its θ, ready to predict."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fitling.engines import Hardware
+from fitling.engines.rowwise import Rowwise
+from fitling.errors import FitlingError
+from fitling.graph import serial
+from fitling.graph.node import Array, placeholder
+from fitling.graph.views import squeezed
+from fitling.models.examples import as_numbers, by_name
+from fitling.models.model import Model
+
+
+class Predictor:
+    def __init__(self, model: Model, theta: Mapping[str, Array], hardware: Hardware) -> None:
+        self.model, self.theta, self.hardware = model, dict(theta), hardware
+        self.values = {node: theta[name] for name, node in model.parameters.items()}
+        self._rowwise = Rowwise([model.x], [model.output], self.values, hardware)
+
+    def __call__(self, x: Any) -> Array:
+        rows, is_single = self.rows_of(x)
+        (predictions,) = self._rowwise([rows])
+        return predictions[0] if is_single else predictions
+
+    def rows_of(self, x: Any) -> tuple[Array, bool]:
+        """x as rows of examples, and whether it was one example with no axis of rows."""
+        wanted = self.model.x
+        if type(x) is not np.ndarray:
+            x = by_name(x, self.model.columns)
+        rows = as_numbers(x, "x", wanted.dtype)
+        if rows.ndim and rows.shape[1:] == wanted.shape:
+            return rows, False
+        if rows.ndim and squeezed(rows.shape[1:]) == squeezed(wanted.shape):
+            return rows.reshape(len(rows), *wanted.shape), False
+        if squeezed(rows.shape) == squeezed(wanted.shape):
+            return rows.reshape(1, *wanted.shape), True
+        raise FitlingError(
+            f"The model takes examples of shape {wanted.shape}, one in each row, but x has shape "
+            f"{rows.shape}."
+        )
+
+    def to_record(self) -> dict[str, Any]:
+        model = self.model
+        graph = serial.to_record([model.x, model.output, *model.parameters.values()])
+        theta = [
+            [name, np.asarray(self.theta[name], p.dtype)] for name, p in model.parameters.items()
+        ]
+        return {"graph": graph, "theta": theta, "columns": model.columns and list(model.columns)}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], hardware: Hardware | None = None) -> Predictor:
+        x, output, *nodes = serial.from_record(record["graph"])
+        theta = dict(record["theta"])
+        parameters = dict(zip(theta, nodes, strict=True))
+        serial.check_closed([output], [x, *nodes])
+        for name, node in parameters.items():
+            if node is not placeholder(name, theta[name].shape, theta[name].dtype):
+                raise FitlingError(f"the values of {name} do not suit the graph")
+        if x.op is not placeholder or not all(
+            n.per_example and n.dtype.kind == "f" for n in (x, output)
+        ):
+            raise FitlingError("the graph does not map an example to numbers")
+        columns = None if record["columns"] is None else tuple(map(str, record["columns"]))
+        return cls(Model(x, parameters, output, output, columns), theta, hardware or Hardware())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Predictor.from_record, (self.to_record(), self.hardware)

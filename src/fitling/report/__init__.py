@@ -1,0 +1,1 @@
+"""What people look at: progress, text and pictures, all drawn from plain arrays."""

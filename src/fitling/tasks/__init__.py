@@ -1,0 +1,1 @@
+"""Whole jobs, from raw inputs to a saved model."""
