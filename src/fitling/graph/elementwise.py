@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fitling.errors import FitlingError
-from fitling.graph.node import BOOL, Array, DType, Node, Primitive, number_in
+from fitling.graph.node import BOOL, Array, DType, Node, Primitive, Shape, number_in
 from fitling.graph.views import with_rank
 
 UFUNCS: dict[str, Elementwise] = {}
@@ -54,17 +54,20 @@ class Elementwise(Primitive):
             inputs = inputs[::-1]
         dtype = self.result_type([source.dtype for source in inputs])
         shape = inputs[0].shape
-        if any(source.shape != shape for source in inputs):
-            shapes = [source.shape for source in inputs]
-            try:
-                shape = np.broadcast_shapes(*shapes)
-            except ValueError:
-                listed = " and ".join(map(str, shapes))
-                raise FitlingError(f"{self.name} cannot combine the shapes {listed}.") from None
-            inputs = tuple(with_rank(source, len(shape)) for source in inputs)
+        for source in inputs[1:]:
+            if source.shape and source.shape != shape:
+                shape = self._broadcast(shape, source.shape) if shape else source.shape
+        if shape:
+            inputs = tuple([with_rank(source, len(shape)) for source in inputs])
         if self.neutral is not None and number_in(inputs[-1]) == self.neutral:
             return inputs[0]
         return self.node(inputs, (), shape, dtype)
+
+    def _broadcast(self, a: Shape, b: Shape) -> Shape:
+        try:
+            return np.broadcast_shapes(a, b)
+        except ValueError:
+            raise FitlingError(f"{self.name} cannot combine the shapes {a} and {b}.") from None
 
     def result_type(self, dtypes: list[DType]) -> DType:
         if len(dtypes) != self.arity or len(set(dtypes)) > 1 or dtypes[0].kind not in self.kinds:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
@@ -28,6 +30,7 @@ MOST_ELEMENTS = 2**28
 MOST_AXES = 16
 
 PRIMITIVES: dict[str, Primitive] = {}
+_DEPTH = operator.attrgetter("depth")
 
 
 class Node:
@@ -36,19 +39,16 @@ class Node:
     Equal computations are the same object, so `is` compares whole graphs.
     """
 
-    __slots__ = ("__weakref__", "attrs", "depth", "dtype", "inputs", "op", "per_example", "shape")
+    __slots__ = ("__weakref__", "attrs", "depth", "dtype", "inputs", "op", "per_example", "shape", "size")
 
     op: Primitive
     inputs: tuple[Node, ...]
     attrs: tuple[Any, ...]
     shape: Shape
+    size: int
     dtype: DType
     per_example: bool
     depth: int
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def ndim(self) -> int:
@@ -62,7 +62,8 @@ class Node:
         return show([self])
 
 
-_living_nodes: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
+_living_nodes: dict[tuple[Any, ...], Any] = {}
+"""A weak reference to each node, by what it computes. A node that dies removes its entry."""
 
 
 class Primitive:
@@ -103,15 +104,18 @@ class Primitive:
     ) -> Node:
         # A node keeps its inputs alive, so their ids are unique for as long as its entry lasts.
         key = (self, attrs, *map(id, inputs))
-        if (known := _living_nodes.get(key)) is not None:
+        if (reference := _living_nodes.get(key)) and (known := reference()):
             return known
-        check_shape(shape)
+        if shape:
+            check_shape(shape)
         node = Node()
         node.op, node.inputs, node.attrs, node.shape, node.dtype = self, inputs, attrs, shape, dtype
+        node.size = math.prod(shape)
         node.per_example, node.depth, foldable = False, 0, bool(inputs) and not per_example
         for source in inputs:
             node.per_example |= source.per_example
-            node.depth = max(node.depth, source.depth + 1)
+            if source.depth >= node.depth:
+                node.depth = source.depth + 1
             foldable &= source.op is constant
         if per_example is not None:
             node.per_example = per_example
@@ -119,7 +123,7 @@ class Primitive:
             with np.errstate(all="ignore"):
                 folded = self.numpy(node)(*(value_of(source)[None] for source in inputs))
             return constant(folded[0], dtype)
-        _living_nodes[key] = node
+        _living_nodes[key] = weakref.ref(node, functools.partial(_living_nodes.pop, key))
         return node
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -131,7 +135,7 @@ def _primitive_named(name: str) -> Primitive:
 
 
 def check_shape(shape: Shape) -> None:
-    if shape and min(shape) < 1:
+    if min(shape) < 1:
         raise FitlingError(f"An array of shape {shape} is empty. Check the slice or the data.")
     if len(shape) > MOST_AXES or math.prod(shape) > MOST_ELEMENTS:
         raise FitlingError(
@@ -171,7 +175,13 @@ def value_of(node: Node) -> Array:
 
 def number_in(node: Node) -> float | None:
     """The node's value if it is a single constant number."""
-    return value_of(node).item() if node.op is constant and node.size == 1 else None
+    is_number = node.op is constant and len(node.attrs[0]) == node.dtype.itemsize
+    return _number(node.attrs[0], node.dtype) if is_number else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _number(data: bytes, dtype: DType) -> float:
+    return np.frombuffer(data, dtype).item()
 
 
 def in_order(outputs: Iterable[Node], stop_at: Iterable[Node] = ()) -> list[Node]:
@@ -189,12 +199,9 @@ def in_order(outputs: Iterable[Node], stop_at: Iterable[Node] = ()) -> list[Node
         elif node not in seen:
             seen.add(node)
             stack.append((node, True))
-            stack.extend((source, False) for source in sorted(node.inputs, key=_depth))
+            sources = sorted(node.inputs, key=_DEPTH) if len(node.inputs) > 1 else node.inputs
+            stack += [(source, False) for source in sources if source not in seen]
     return order
-
-
-def _depth(node: Node) -> int:
-    return node.depth
 
 
 def downstream(order: Iterable[Node], sources: Iterable[Node]) -> set[Node]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fitling.graph import elementwise as ew
 from fitling.graph import transcendental
-from fitling.graph.node import BOOL, number_in
+from fitling.graph.node import number_in
 from fitling.graph.traced import REWRITES, Traced, apply, as_floats, lifted, rewrites
 
 _LARGEST_MULTIPLIED_POWER = 6
@@ -91,15 +91,6 @@ def _polyval(p: Any, x: Any) -> Any:
     return result
 
 
-def _logical_on_booleans(on_numbers: ew.Elementwise, on_booleans: ew.Elementwise) -> Any:
-    """In NumPy, True + True is True."""
-
-    def combine(a: Traced, b: Traced) -> Any:
-        return apply(on_booleans if a.dtype == b.dtype == BOOL else on_numbers, a, b)
-
-    return combine
-
-
 def _arccosh(x: Any) -> Any:
     moderate = np.log1p(x - 1 + np.sqrt(x - 1) * np.sqrt(x + 1))
     return np.where(x > 1e9, np.log(x) + math.log(2), moderate)
@@ -111,8 +102,6 @@ def _cosh(x: Any) -> Any:
 
 
 _ONE_LINERS: dict[str, Callable[..., Any]] = {
-    "add": _logical_on_booleans(ew.add, ew.bitwise_or),
-    "multiply": _logical_on_booleans(ew.multiply, ew.bitwise_and),
     "positive": lambda x: x,
     "conjugate": lambda x: x,
     "square": lambda x: x * x,

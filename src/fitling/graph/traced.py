@@ -27,6 +27,8 @@ ONE_EXAMPLE = (
     "column. Compute what you need from the column before the fit, or use fl.curve_fit, whose "
     "function takes the whole array."
 )
+_ON_BOOLEANS = {ew.add: ew.bitwise_or, ew.multiply: ew.bitwise_and}
+"""In NumPy, True + True is True."""
 _FUNCTIONS_AS_METHODS = frozenset(
     "all any argmax argmin clip copy cumprod cumsum diagonal dot max mean min prod ravel repeat "
     "round squeeze std sum swapaxes take trace var".split()
@@ -226,8 +228,10 @@ def _call_ufunc(name: str, operands: Sequence[Any]) -> Any:
 def apply(op: ew.Elementwise, *operands: Any) -> Any:
     """An elementwise primitive, on operands that are brought to one type."""
     values = lifted(operands)
-    dtypes = {value.dtype for value in values}
-    if len(dtypes) > 1 or values[0].dtype.kind not in op.kinds:
+    dtypes = {value.node.dtype for value in values}
+    if len(dtypes) > 1 or values[0].node.dtype.kind not in op.kinds:
+        if dtypes == {BOOL} and op in _ON_BOOLEANS:
+            return apply(_ON_BOOLEANS[op], *values)
         if "f" not in op.kinds:
             raise Untraceable(
                 f"{op.name} applies to conditions, not to numbers. Put each comparison in "
@@ -246,7 +250,7 @@ def lifted(operands: Sequence[Any]) -> list[Traced]:
 def lift(value: Any, partner: Traced) -> Traced:
     if isinstance(value, Traced):
         return value
-    if isinstance(value, list | tuple) and contains_traced(value):
+    if isinstance(value, (list, tuple)) and contains_traced(value):
         return REWRITES["stack"](value)  # type: ignore[no-any-return]
     array = np.asarray(value)
     kind = array.dtype.kind
@@ -262,7 +266,7 @@ def lift(value: Any, partner: Traced) -> Traced:
 
 
 def contains_traced(value: Any) -> bool:
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return any(map(contains_traced, value))
     return isinstance(value, Traced)
 

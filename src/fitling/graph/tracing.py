@@ -20,8 +20,13 @@ _LIBRARY_FOLDERS = (str(Path(__file__).parents[1]), str(Path(np.__file__).parent
 _TRIES_AT_CATCHING_CHANCE = 40
 
 
-def trace(function: Callable[..., Any], inputs: Sequence[Node], *, is_model: bool = False) -> Node:
-    """The graph of a function that returns one number or array."""
+def trace(
+    function: Callable[..., Any], inputs: Sequence[Node], *, is_model: bool = False, once: bool = False
+) -> Node:
+    """The graph of a function that returns one number or array.
+
+    `once` skips the check for randomness, where another trace of the function makes it.
+    """
 
     def run() -> list[Node]:
         values = [Traced(node) for node in inputs]
@@ -31,18 +36,18 @@ def trace(function: Callable[..., Any], inputs: Sequence[Node], *, is_model: boo
 
     token = in_model.set(is_model)
     try:
-        return record(run, function)[0]
+        return record(run, function, once)[0]
     finally:
         in_model.reset(token)
 
 
-def record(run: Callable[[], list[Node]], function: Callable[..., Any]) -> list[Node]:
+def record(run: Callable[[], list[Node]], function: Callable[..., Any], once: bool = False) -> list[Node]:
     """What `run` makes by calling the user's function, checked to be the same every time."""
     try:
         nodes = run()
         # NumPy's protocols never see np.random, but a graph that differs when made again shows it.
         mentions_chance = "random" in getattr(getattr(function, "__code__", None), "co_names", ())
-        for _ in range(_TRIES_AT_CATCHING_CHANCE if mentions_chance else 1):
+        for _ in range(_TRIES_AT_CATCHING_CHANCE if mentions_chance else 0 if once else 1):
             if run() != nodes:
                 break
         else:

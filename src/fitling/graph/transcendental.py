@@ -101,8 +101,14 @@ def _tanh(x: Traced) -> Any:
 
 
 def _expit(x: Traced) -> Any:
-    small = np.exp(-abs(x))
-    return np.where(x > 0, 1, small) / (1 + small)
+    # At the upper limit 2ⁿ is infinite, so the result is 0, as it is for 1 / (1 + exp(-x)).
+    power, fraction = _split_exp(np.clip(-x, -40, np.finfo(x.dtype).maxexp * _LN2[0]))
+    return 1 / apply(ew.multiply_add, 1 + fraction, _two_to_the(power), 1)
+
+
+@np.errstate(over="ignore")
+def _expit_of_array(x: Any) -> Any:
+    return 1 / (1 + np.exp(-x))
 
 
 def _split_log(x: Traced) -> tuple[Any, Any]:
@@ -303,7 +309,7 @@ cos = _define(
 cbrt = _define(
     np.cbrt, lambda result, x: (1 / (3 * result * result),), None, instruction={"f": "libm cbrt"}
 )
-expit = Elementwise("expit", _expit, lambda result, x: (result * (1 - result),), expansion=_expit)
+expit = Elementwise("expit", _expit_of_array, lambda result, x: (result * (1 - result),), expansion=_expit)
 erf = Elementwise(
     "erf", _scipy("erf"), lambda result, x: (_bell(x),), instruction={"f": "libm erf"}
 )

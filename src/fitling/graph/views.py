@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fitling.errors import FitlingError
-from fitling.graph.node import Array, Node, Primitive, Shape
+from fitling.graph.node import Array, Node, Primitive, Shape, constant
 
 Region = tuple[tuple[int, int, int], ...]
 """Part of an array: a start, a step and a count for each axis."""
@@ -69,6 +69,8 @@ class _Reshape(View):
     def __call__(self, x: Node, shape: Shape) -> Node:
         if math.prod(shape) != x.size:
             raise FitlingError(f"An array of shape {x.shape} cannot be reshaped to {shape}.")
+        if x.op is constant:
+            return constant.node((), (x.attrs[0], shape, x.dtype), shape, x.dtype)
         if x.op is self:
             x = x.inputs[0]
         return x if shape == x.shape else self.node((x,), (shape,), shape, x.dtype)

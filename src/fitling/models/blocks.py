@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -32,21 +33,24 @@ class Block:
     def shapes(self, input_shape: Shape) -> dict[str, Shape]:
         """The shape of each parameter, in the order of θ, for one example of this shape."""
         given = self._shapes(tuple(input_shape))
-        return {name: np.broadcast_shapes(shape) for name, shape in given.items()}
+        return {name: tuple(map(int, np.atleast_1d(shape))) for name, shape in given.items()}
 
     def __call__(self, x: Any, *theta: Any) -> Any:
         names = list(self.shapes(np.shape(x)))
         if len(theta) != len(names):
             raise FitlingError(f"The block takes the parameters {names}, but got {len(theta)}.")
-        # Built-in functions such as np.tanh have no signature, and no parameters either.
-        if names and set(names) <= set(list(inspect.signature(self.function).parameters)[1:]):
+        if names and set(names) <= self._argument_names:
             return self.function(x, **dict(zip(names, theta, strict=True)))
         return self.function(x, *theta)
+
+    @functools.cached_property
+    def _argument_names(self) -> set[str]:
+        return set(list(inspect.signature(self.function).parameters)[1:])
 
     def output_shape(self, input_shape: Shape) -> Shape:
         parameters = [placeholder(*item, FLOAT32) for item in self.shapes(input_shape).items()]
         x = placeholder("x", input_shape, FLOAT32, per_example=True)
-        return trace(self, [x, *parameters]).shape
+        return trace(self, [x, *parameters], once=True).shape
 
 
 def _as_block(part: Block | Activation) -> Block:

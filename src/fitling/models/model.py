@@ -105,7 +105,7 @@ class Recipe:
         inputs = [x, *parameters.values()]
         output = training_output = spread(trace(self.function, inputs, is_model=True))
         if self.is_block:
-            training_output = spread(trace(self._in_training, inputs, is_model=True))
+            training_output = spread(trace(self._in_training, inputs, is_model=True, once=True))
         return Model(x, parameters, output, training_output, self.columns)
 
     def _in_training(self, *arguments: Any) -> Any:

@@ -19,7 +19,7 @@ from fitling.training.stopping import EarlyStopping
 from fitling.training.update_graph import UPDATES_DONE, Rule, UpdateGraph
 
 _SECONDS_IN_A_SLICE = 0.05
-_WORK_IN_THE_FIRST_SLICE = 10**9
+_WORK_IN_THE_FIRST_SLICE = 10**8
 _MOST_PARAMETERS_WITH_A_PATH = 16
 
 

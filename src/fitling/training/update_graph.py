@@ -62,7 +62,7 @@ class UpdateGraph:
         for parameter, slope, rule, value in zip(
             problem.parameters, slopes, rules, theta, strict=True
         ):
-            slots, (moved, *new_slots) = _traced_rule(parameter, slope, rule, value)
+            slots, (moved, *new_slots) = _traced_rule(parameter, slope, rule, value, once=bool(self.slots))
             if parameter in problem.bounds:
                 moved = np.clip(Traced(moved), *problem.bounds[parameter]).node
             self.slots.append(slots)
@@ -80,7 +80,7 @@ class UpdateGraph:
 
 
 def _traced_rule(
-    parameter: Node, slope: Node, rule: Rule, value: Array
+    parameter: Node, slope: Node, rule: Rule, value: Array, once: bool
 ) -> tuple[list[Node], list[Node]]:
     """Placeholders for the optimizer's state, and the new values of the parameter and of those."""
     state, p = rule.optimizer.init(value / rule.scale), Traced(parameter)
@@ -108,7 +108,7 @@ def _traced_rule(
     for _ in range(3):
         name = parameter.attrs[0]
         slots = [placeholder(f"{name} state {k}", s, parameter.dtype) for k, s in enumerate(shapes)]
-        new = record(run, rule.optimizer.update)
+        new = record(run, rule.optimizer.update, once)
         grown = [
             np.broadcast_shapes(old, node.shape) for old, node in zip(shapes, new[1:], strict=True)
         ]

@@ -65,7 +65,7 @@ def fuse(order: Iterable[Node], merges_totals: bool) -> list[Group]:
     """Groups a stage's nodes. After the examples, a total is a sum of parts, which fuses freely."""
     groups: list[Group] = []
     home: dict[Node, Group] = {}
-    for node in order:
+    for node in _settings_first(order):
         if not node.inputs or is_alias(node):
             continue
         is_total = node.op.sums_examples(node)
@@ -82,6 +82,16 @@ def fuse(order: Iterable[Node], merges_totals: bool) -> list[Group]:
     return groups
 
 
+def _settings_first(order: Iterable[Node]) -> list[Node]:
+    """Moves forward the work on lone numbers, such as rates, so that it splits no loop over arrays."""
+    settings: dict[Node, None] = {}
+    others: dict[Node, None] = {}
+    for node in order:
+        is_setting = node.size == 1 and not node.per_example and not node.op.sums_examples(node)
+        (settings if is_setting and others.keys().isdisjoint(node.inputs) else others)[node] = None
+    return [*settings, *others]
+
+
 def _group_for(node: Node, weight: int, groups: list[Group], home: dict[Node, Group]) -> Group:
     """The latest group that the node can join. It must find its inputs there or earlier."""
     domain = domain_of(node)
@@ -95,7 +105,8 @@ def _group_for(node: Node, weight: int, groups: list[Group], home: dict[Node, Gr
         if group in needed:
             break
     group = Group(None, domain)
-    # A side computation goes before the last group, which then stays open for what needs both.
-    is_aside = groups and groups[-1] not in needed and groups[-1].domain not in (None, domain)
+    # A small side computation goes before the last group, which stays open for what needs both.
+    last = groups[-1] if groups and groups[-1] not in needed else None
+    is_aside = last and last.domain and last.nodes[0].size > node.size
     groups.insert(len(groups) - bool(is_aside), group)
     return group

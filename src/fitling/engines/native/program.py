@@ -16,7 +16,7 @@ from fitling.graph.node import FLOAT64, constant
 from fitling.graph.reductions import contract
 
 _MOST_PROGRAMS = 64
-WORK_WORTH_A_THREAD = 400_000
+WORK_WORTH_A_THREAD = 220_000
 """A part of a batch with less work than this is over before another core has fetched θ."""
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+import math
 import sys
 import threading
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -19,7 +22,9 @@ from fitling.graph.lookup import bad_index
 from fitling.graph.node import Array, value_of
 
 _WORK_WORTH_STARTING_THREADS = 100 * WORK_WORTH_A_THREAD
+_WORK_THAT_DWARFS_WAITING = 30 * WORK_WORTH_A_THREAD
 _SHARES_FOR_EACH_THREAD = 8
+_CALLS_ALONE_AFTER_A_LOSS = 8
 
 
 class NativeRunner(Runner):
@@ -35,6 +40,7 @@ class NativeRunner(Runner):
             node = loop.nodes[position]
             access.as_array(self._constants, node.shape)[0] = value_of(node)
         self._idle_desks: list[_Desk] = []
+        self._teamwork = _Teamwork()
 
     def new_state(self, problems: int = 1) -> State:
         block = aligned_block(problems, self._program.sizes[Space.STATE])
@@ -51,7 +57,12 @@ class NativeRunner(Runner):
         threads = self._threads if work > _WORK_WORTH_STARTING_THREADS else 1
         if problems == 1:
             parts = parts_for(self.loop, batch_rows, self._threads) if self._tiling.threaded else 1
-            self._call(state, task, spans, range(1), parts, helpers=min(threads, parts) - 1)
+            helpers = min(threads, parts) - 1
+            if helpers and work < _WORK_THAT_DWARFS_WAITING * task.updates:
+                with self._teamwork.trial(work) as is_worthwhile:
+                    self._call(state, task, spans, range(1), parts, helpers * is_worthwhile)
+            else:
+                self._call(state, task, spans, range(1), parts, helpers)
             return
         share = -(-problems // (threads * _SHARES_FOR_EACH_THREAD if threads > 1 else 1))
         shares = iter([range(k, min(k + share, problems)) for k in range(0, problems, share)])
@@ -117,6 +128,27 @@ class NativeRunner(Runner):
         desk.job[Field.CONSTANTS] = address_of(self._constants)
         desk.job[Field.BATCH_SIZE] = min(self.batches.size or MOST_ROWS, MOST_ROWS)
         return desk
+
+
+class _Teamwork:
+    """Whether helpers pay on small batches. That depends on how near the cores are, and how busy.
+
+    The parts and their order are fixed whoever runs them, so this never changes a result.
+    """
+
+    def __init__(self) -> None:
+        self._pace_alone = math.inf
+        self._calls_alone = 1
+
+    @contextlib.contextmanager
+    def trial(self, work: int) -> Iterator[bool]:
+        began, together = time.perf_counter(), not self._calls_alone
+        yield together
+        pace = (time.perf_counter() - began) / work
+        if together:
+            self._calls_alone = _CALLS_ALONE_AFTER_A_LOSS * (pace > self._pace_alone)
+        else:
+            self._pace_alone, self._calls_alone = pace, self._calls_alone - 1
 
 
 class _Desk:
