@@ -104,7 +104,7 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         if isinstance(elements, int) and elements == 0:
             return pointer
         element = BYTE if dtype is None else _type_in_memory(dtype)
-        return self.gep(pointer, [index(elements)], inbounds=True, source_etype=element)
+        return self.gep(pointer, [index(elements)], source_etype=element)
 
     def repeat_while(
         self, body: Callable[..., tuple[Value, Sequence[Value]]], carried: Sequence[Value] = ()
@@ -240,8 +240,8 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
             value = self.zext(value, _type_in_memory(BOOL, lanes_of(value)))
         self.store(index(value), pointer, align=dtype.itemsize)
 
-    def prefetch(self, pointer: Value, locality: int = 3) -> None:
-        settings = [number(setting, INT32) for setting in (0, locality, 1)]
+    def prefetch(self, pointer: Value, locality: int = 3, to_write: bool = False) -> None:
+        settings = [number(setting, INT32) for setting in (to_write, locality, 1)]
         self.external("llvm.prefetch.p0", ir.VoidType(), pointer, *settings)
 
     @contextlib.contextmanager

@@ -18,7 +18,8 @@ from fitling.graph.node import DType, Node, Shape
 from fitling.graph.reductions import IDENTITIES
 
 _MOST_ROWS_IN_A_BLOCK = 12
-_BYTES_BEYOND_THE_NEAR_CACHES = 2**17
+_BYTES_AHEAD_IN_A_STREAM = 2048
+_BYTES_BEYOND_THE_NEAR_CACHES = 2**14
 
 
 def accumulate(code: Code, combine: str, dtype: DType, so_far: Value, *factors: Value) -> Value:
@@ -134,6 +135,8 @@ class _Block:
         first_output = len(self.arrays) - len(nest.formula)
         places = list(itertools.product(range(self.rows), range(0, self.width, nest.lanes)))
         sums = self._reduce(places) if nest.factors else None
+        if nest.divided:
+            self._prefetch_outputs(places, _BYTES_AHEAD_IN_A_STREAM)
         load = self._loader(self.arrays)
         for k, place in enumerate(places):
             values = [(sums[k], self.arrays[0])] if sums else []
@@ -172,9 +175,12 @@ class _Block:
         first = array.load(offset, stride, lanes, count)
         if not array.layout.in_parts:
             return first
+        if self.nest.divided:
+            code.prefetch(code.advance(array.pointer, _BYTES_AHEAD_IN_A_STREAM))
 
         def add_part(part: Value, so_far: Value) -> list[Value]:
             pointer = code.advance(array.pointer, code.times(part, job[Field.PART_BYTES]))
+            code.prefetch(code.advance(pointer, _BYTES_AHEAD_IN_A_STREAM))
             other = Cursor(code, pointer, array.layout).load(offset, stride, lanes, count)
             return [code.fadd(so_far, other)]
 
@@ -190,7 +196,7 @@ class _Block:
 
         def step(indices: list[Value], *so_far: Value) -> list[Value]:
             moved = [factor.moved(axes, indices) for factor in factors]
-            self._prefetch_next_rows(moved)
+            self._prefetch_next_rows(moved if indices else (), indices[-1:] and indices[-1])
             load = self._loader(moved)
             return [
                 accumulate(code, nest.combine, dtype, s, *(load(p, *at) for p in range(len(moved))))
@@ -206,15 +212,21 @@ class _Block:
         reach = [n for n, stride in zip(lengths, array.layout.strides, strict=False) if stride]
         return abs(math.prod(reach)) * array.layout.dtype.itemsize > _BYTES_BEYOND_THE_NEAR_CACHES
 
-    def _prefetch_outputs(self, places: Sequence[tuple[int, int]]) -> None:
-        """Far-away outputs arrive in the cache while the sums are computed."""
+    def _prefetch_outputs(self, places: Sequence[tuple[int, int]], bytes_ahead: int = 0) -> None:
+        """Outputs that are far away, or in another core's cache, arrive while the work goes on."""
+        code = self.setting.code
         for output in filter(self._is_large, self.arrays[-len(self.nest.formula) :]):
             for place in places:
-                self.setting.code.prefetch(output.at(self._locate(output, *place)[0]))
+                pointer = output.at(self._locate(output, *place)[0])
+                code.prefetch(code.advance(pointer, bytes_ahead), to_write=True)
 
-    def _prefetch_next_rows(self, factors: Sequence[Cursor]) -> None:
-        """Hardware does not foresee a walk down a matrix's columns. Fetch the next ones early."""
-        for factor in filter(self._is_large, factors):
-            if self.row_axis is not None and factor.layout.strides[self.row_axis] == 1:
-                ahead = 2 * CACHE_LINE // factor.layout.dtype.itemsize
-                self.setting.code.prefetch(factor.at(ahead), locality=2)
+    def _prefetch_next_rows(self, factors: Sequence[Cursor], step: Value) -> None:
+        """Hardware foresees neither a walk down a matrix's columns nor the jump to its next rows."""
+        code = self.setting.code
+        for factor in filter(self._is_large, factors if self.row_axis is not None else ()):
+            row_stride = factor.layout.strides[self.row_axis or 0]
+            if row_stride == 1:
+                code.prefetch(code.advance(factor.pointer, 2 * CACHE_LINE), locality=2)
+            elif row_stride and factor.layout.strides[-1] == 1 and self.nest.summed[-1] != LIVE:
+                ahead = code.plus(self.rows * row_stride, code.times(step, self.rows - 1))
+                code.prefetch(factor.at(ahead), locality=2)
