@@ -4,7 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fitling.api.fitting import fit, minimize
+from fitling.api.many import Fits, fit_many
 from fitling.api.result import Fit
+from fitling.api.scipy_style import curve_fit
 from fitling.errors import FitlingError
 from fitling.losses.loss import (
     Loss,

@@ -27,6 +27,8 @@ from fitling.training.methods import Request, split, train
 from fitling.training.outcome import Controls, Outcome
 from fitling.training.scaling import scaled
 
+_MOST_ROWS_DRAWN = 2000
+
 
 def fit(
     model: Any,
@@ -160,6 +162,9 @@ def result_of(problem: Problem, outcome: Outcome, hardware: Hardware) -> Fit:
         fixed,
         predictor,
         outcome.uncertainty,
-        loss is not None and loss.targets == "counts",
+        loss.targets if loss else "any",
         outcome.path,
+        problem.data[:: -(-problem.rows // _MOST_ROWS_DRAWN)]
+        if isinstance(problem, DataProblem)
+        else None,
     )

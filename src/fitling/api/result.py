@@ -13,6 +13,7 @@ from fitling.errors import FitlingError
 from fitling.files import model_file
 from fitling.files.atomic import PathLike
 from fitling.graph.node import Array
+from fitling.losses.data import Data
 from fitling.models.parameters import plain_value
 from fitling.models.predictor import Predictor
 from fitling.report import text
@@ -32,13 +33,15 @@ class Fit:
     converged: bool
     message: str
     engine: str
-    _loss_name: str
-    _rows: int
-    _fixed: list[str]
+    loss_name: str
+    rows: int
+    fixed: list[str]
     _predictor: Predictor | None
     _uncertainty: Uncertainty | None
-    _noise_is_poisson: bool = False
+    _targets: str = "any"
     _path: Array | None = None
+    _data: Data | None = None
+    """Some of the rows that were fitted, for pictures. They are not saved."""
 
     @property
     def theta(self) -> list[Any]:
@@ -53,10 +56,9 @@ class Fit:
     @property
     def covariance(self) -> Array:
         """In the order of `vector`. Rows and columns that the data do not determine are infinite."""
-        uncertainty, is_free = self._known_uncertainty(), self._is_free()
-        is_open = uncertainty.undetermined | uncertainty.undetermined[:, None]
+        uncertainty, is_free = self.known_uncertainty(), self._is_free()
         covariance = np.zeros((len(is_free), len(is_free)))
-        covariance[np.ix_(is_free, is_free)] = np.where(is_open, np.inf, uncertainty.covariance)
+        covariance[np.ix_(is_free, is_free)] = uncertainty.full_covariance
         return covariance
 
     @property
@@ -66,7 +68,7 @@ class Fit:
 
     def predict(self, x: Any) -> Array:
         """The model's output for each row of x, or for one example."""
-        return self._known_predictor()(x)
+        return self.known_predictor()(x)
 
     def band(self, x: Any, level: float = 0.95, prediction: bool = False) -> tuple[Array, Array]:
         """Where the true curve lies at each x or, with `prediction`, where a new point will."""
@@ -74,9 +76,9 @@ class Fit:
 
         if not 0 < level < 1:
             raise FitlingError(f"level is a probability such as 0.95, not {level}.")
-        uncertainty, predictor = self._known_uncertainty(), self._known_predictor()
+        uncertainty, predictor = self.known_uncertainty(), self.known_predictor()
         model, (rows, _) = predictor.model, predictor.rows_of(x)
-        free = [node for name, node in model.parameters.items() if name not in self._fixed]
+        free = [node for name, node in model.parameters.items() if name not in self.fixed]
         slopes_at = Rowwise(
             [model.x], [jacobian(model.output, free).node], predictor.values, predictor.hardware
         )
@@ -86,7 +88,7 @@ class Fit:
         variance[(abs(slopes @ blind) > 1e-6 * (abs(slopes) @ abs(blind))).any(axis=-1)] = np.inf
         variance = variance.reshape(np.shape(centre))
         if prediction:
-            variance += centre if self._noise_is_poisson else uncertainty.noise_variance
+            variance += centre if self._targets == "counts" else uncertainty.noise_variance
         reach = stdtrit(max(uncertainty.degrees_of_freedom, 1), (1 + level) / 2) * np.sqrt(variance)
         return centre - reach, centre + reach
 
@@ -115,8 +117,8 @@ class Fit:
         )
 
     def __repr__(self) -> str:
-        rows = f" on {self._rows:,} rows" if self._predictor else ""
-        heading = f"{self._loss_name.capitalize()} {text.figure(self.loss, 6)}{rows} ({self.engine} engine)"
+        rows = f" on {self.rows:,} rows" if self._predictor else ""
+        heading = f"{self.loss_name.capitalize()} {text.figure(self.loss, 6)}{rows} ({self.engine} engine)"
         return "\n".join([heading, text.table(self._parameter_table()), self.message])
 
     def _parameter_table(self) -> list[list[str]]:
@@ -130,7 +132,7 @@ class Fit:
                 error = np.asarray(errors[name])[index] if errors else 0.0
                 said = (
                     "fixed"
-                    if name in self._fixed
+                    if name in self.fixed
                     else "undetermined"
                     if np.isinf(error)
                     else f"{error:.3g}"
@@ -146,17 +148,17 @@ class Fit:
 
     def _is_free(self) -> Array:
         return np.concatenate(
-            [np.full(np.size(v), k not in self._fixed) for k, v in self.params.items()]
+            [np.full(np.size(v), k not in self.fixed) for k, v in self.params.items()]
         )
 
-    def _known_predictor(self) -> Predictor:
+    def known_predictor(self) -> Predictor:
         if self._predictor is None:
             raise FitlingError(
                 "This is the minimum of a plain function, so there is no model to run."
             )
         return self._predictor
 
-    def _known_uncertainty(self) -> Uncertainty:
+    def known_uncertainty(self) -> Uncertainty:
         if self._uncertainty is None:
             raise NoUncertainty(
                 "Standard errors come from least squares. Fit with optimizer=fl.levenberg_marquardt() "
@@ -171,10 +173,10 @@ _PLAIN_FIELDS = (
     "converged",
     "message",
     "engine",
-    "_loss_name",
-    "_rows",
-    "_fixed",
-    "_noise_is_poisson",
+    "loss_name",
+    "rows",
+    "fixed",
+    "_targets",
     "_path",
 )
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from fitling.engines.loop import Batches, Loop, Runner, work_of
+from fitling.engines.loop import Batches, Loop, Runner
 from fitling.engines.numpy_engine import NumpyRunner
 from fitling.errors import FitlingError, check_count, suggest
-from fitling.graph.reductions import contract
 
 _ENGINES = ("auto", "native", "numpy")
 
@@ -63,9 +62,8 @@ class Hardware:
 
 def compiling_pays(loop: Loop, batch_rows: int, updates: int) -> bool:
     """Whether NumPy would take longer than compiling does. It never looks at a clock or a cache."""
-    seconds = _NUMPY_PER_UPDATE
-    for node in loop.nodes:
-        examples = batch_rows if node.per_example or node.op.sums_examples(node) else 1
-        rate = _NUMPY_PER_MULTIPLY_ADD if node.op is contract else _NUMPY_PER_OPERATION
-        seconds += bool(node.inputs) * (_NUMPY_PER_NODE + examples * work_of(node) * rate)
+    seconds = _NUMPY_PER_UPDATE + _NUMPY_PER_NODE * len(loop.nodes)
+    for (per_example, is_product), work in loop.work_by_kind.items():
+        rate = _NUMPY_PER_MULTIPLY_ADD if is_product else _NUMPY_PER_OPERATION
+        seconds += rate * work * (batch_rows if per_example else 1)
     return seconds * updates > _COMPILING + _COMPILING_PER_NODE * len(loop.nodes)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -42,25 +43,32 @@ class Loop:
     """A float64 state. Its new values are added up over each epoch."""
     finished: Node | None = None
     """A boolean state. The loop ends early when it turns true."""
+    ending: tuple[tuple[Node, Node], ...] = ()
+    """Changes that are made once, from the state alone, after a call's last batch."""
 
     @functools.cached_property
     def nodes(self) -> list[Node]:
-        return in_order([*self.outputs, *(new for _, new in self.changes)])
+        return in_order([*self.outputs, *(new for _, new in (*self.changes, *self.ending))])
 
     @functools.cached_property
     def totals(self) -> list[Node]:
         return [node for node in self.nodes if node.op.sums_examples(node)]
 
     @functools.cached_property
+    def work_by_kind(self) -> Counter[tuple[bool, bool]]:
+        """By whether it is done for each example, and whether it is in products."""
+        work = Counter[tuple[bool, bool]]()
+        for node in self.nodes:
+            work[node.per_example or node.op.sums_examples(node), node.op is contract] += work_of(
+                node
+            )
+        return work
+
+    @functools.cached_property
     def work(self) -> tuple[int, int]:
         """Roughly how many operations on numbers an example takes, and a batch besides."""
-        per_example = shared = 0
-        for node in self.nodes:
-            if node.per_example or node.op.sums_examples(node):
-                per_example += work_of(node)
-            else:
-                shared += work_of(node)
-        return per_example, shared
+        kinds = self.work_by_kind
+        return kinds[True, True] + kinds[True, False], kinds[False, True] + kinds[False, False]
 
 
 def work_of(node: Node) -> int:

@@ -57,6 +57,7 @@ class NumpyRunner(Runner):
         shared = [*loop.state, BATCH_ROWS]
         self._examples = Interpreter([*shared, ROW, *loop.columns], [*loop.outputs, *loop.totals])
         self._after = Interpreter([*shared, *loop.totals], [new for _, new in loop.changes])
+        self._ending = Interpreter(loop.state, [new for _, new in loop.ending])
         footprint = sum(node.size for node in loop.nodes if node.per_example)
         self._block_rows = max(_ELEMENTS_IN_A_BLOCK // max(footprint, 1), 64)
 
@@ -72,6 +73,7 @@ class NumpyRunner(Runner):
                 self._update(own, task, batch)
                 if loop.logged is not None and task.log is not None:
                     task.log[problem, epoch] += own[loop.logged][0]
+            _change(own, loop.ending, self._ending(list(own.values())))
 
     def _batches(
         self, task: Task, first_row: int, rows: int, problem: int
@@ -104,7 +106,12 @@ class NumpyRunner(Runner):
                 output[chosen] = result
             results = results[len(self.loop.outputs) :]
             totals = list(map(np.add, totals, results)) if totals else results
-        # A new value may be a view of another state, so all are copied before any is written.
-        new_values = [value.copy() for value in self._after([*shared, *totals])]
-        for (node, _), value in zip(self.loop.changes, new_values, strict=True):
-            state[node][...] = value
+        _change(state, self.loop.changes, self._after([*shared, *totals]))
+
+
+def _change(
+    state: dict[Node, Array], changes: Sequence[tuple[Node, Node]], values: list[Array]
+) -> None:
+    # A new value may be a view of another state, so all are copied before any is written.
+    for (node, _), value in zip(changes, [value.copy() for value in values], strict=True):
+        state[node][...] = value

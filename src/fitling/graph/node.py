@@ -39,7 +39,17 @@ class Node:
     Equal computations are the same object, so `is` compares whole graphs.
     """
 
-    __slots__ = ("__weakref__", "attrs", "depth", "dtype", "inputs", "op", "per_example", "shape", "size")
+    __slots__ = (
+        "__weakref__",
+        "attrs",
+        "depth",
+        "dtype",
+        "inputs",
+        "op",
+        "per_example",
+        "shape",
+        "size",
+    )
 
     op: Primitive
     inputs: tuple[Node, ...]

@@ -61,7 +61,7 @@ def _reordering(function: Callable[..., Any]) -> Callable[..., Traced]:
 
 for _function in (np.reshape, np.ravel, np.squeeze, np.expand_dims, np.atleast_1d, np.atleast_2d):
     REWRITES[_function.__name__] = _reshaping(_function)
-for _function in (np.roll, np.repeat, np.tile, np.diag, np.diagonal, np.triu, np.tril, np.delete):
+for _function in (np.roll, np.repeat, np.tile, np.diag, np.triu, np.tril, np.delete):
     REWRITES[_function.__name__] = _rearranging(_function)
 for _function in (np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose):
     REWRITES[_function.__name__] = _reordering(_function)
@@ -76,6 +76,13 @@ REWRITES.update(
     append=lambda a, values, axis=None: _concatenate([a, values], axis),
     vstack=lambda arrays: _concatenate([np.atleast_2d(a) for a in lifted(arrays)]),
 )
+
+
+@rewrites("diagonal")
+def _diagonal(a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    if a.ndim == 2 and not offset:
+        return a.flatten()[:: a.shape[1] + 1][: min(a.shape)]
+    return _rearranging(np.diagonal)(a, offset, axis1, axis2)
 
 
 @rewrites("full_like")

@@ -21,7 +21,11 @@ _TRIES_AT_CATCHING_CHANCE = 40
 
 
 def trace(
-    function: Callable[..., Any], inputs: Sequence[Node], *, is_model: bool = False, once: bool = False
+    function: Callable[..., Any],
+    inputs: Sequence[Node],
+    *,
+    is_model: bool = False,
+    once: bool = False,
 ) -> Node:
     """The graph of a function that returns one number or array.
 
@@ -41,7 +45,9 @@ def trace(
         in_model.reset(token)
 
 
-def record(run: Callable[[], list[Node]], function: Callable[..., Any], once: bool = False) -> list[Node]:
+def record(
+    run: Callable[[], list[Node]], function: Callable[..., Any], once: bool = False
+) -> list[Node]:
     """What `run` makes by calling the user's function, checked to be the same every time."""
     try:
         nodes = run()

@@ -309,7 +309,9 @@ cos = _define(
 cbrt = _define(
     np.cbrt, lambda result, x: (1 / (3 * result * result),), None, instruction={"f": "libm cbrt"}
 )
-expit = Elementwise("expit", _expit_of_array, lambda result, x: (result * (1 - result),), expansion=_expit)
+expit = Elementwise(
+    "expit", _expit_of_array, lambda result, x: (result * (1 - result),), expansion=_expit
+)
 erf = Elementwise(
     "erf", _scipy("erf"), lambda result, x: (_bell(x),), instruction={"f": "libm erf"}
 )

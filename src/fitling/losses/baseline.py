@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fitling.engines import Hardware
-from fitling.graph.node import Array, constant
+from fitling.graph.node import Array, placeholder
 from fitling.graph.views import spread
 from fitling.losses.loss import is_squared
 from fitling.losses.problem import DataProblem, Meter, columns_of, term_of
@@ -38,9 +38,9 @@ def constant_loss(problem: DataProblem, guess: Array | None = None) -> float | N
     guess = constant_guess(problem) if guess is None else guess
     if guess is None:
         return None
-    prediction = spread(constant(guess, problem.prediction.dtype))
-    term = term_of(problem.loss, prediction, columns_of(problem.data))
-    return Meter(replace(problem, parameters=(), term=term), Hardware("numpy")).loss([])
+    name = placeholder("constant guess", problem.prediction.shape, problem.prediction.dtype)
+    term = term_of(problem.loss, spread(name), columns_of(problem.data))
+    return Meter(replace(problem, parameters=(name,), term=term), Hardware("numpy")).loss([guess])
 
 
 def rough_constant_loss(problem: DataProblem) -> float | None:

@@ -161,6 +161,12 @@ def columns_of(data: Data) -> dict[str, Node]:
 
 def term_of(loss: Loss, prediction: Node, columns: Mapping[str, Node]) -> Node:
     """One example's weighted loss, as a single number."""
+    # A user's loss may read a global that has changed, so only built-in ones are remembered.
+    build = _term if loss.targets == "any" else _remembered_term
+    return build(loss, prediction, **columns)
+
+
+def _term(loss: Loss, prediction: Node, **columns: Node) -> Node:
     compared = [Traced(cast(prediction, columns["y"].dtype)), Traced(columns["y"])]
     if "sigma" in columns:
         compared = [value * (1 / Traced(columns["sigma"])) for value in compared]
@@ -169,6 +175,9 @@ def term_of(loss: Loss, prediction: Node, columns: Mapping[str, Node]) -> Node:
         _refuse_broadcasting(term, compared[0].node, compared[1].node)
     single = np.sum(Traced(term)) if loss.is_sum else np.mean(Traced(term))
     return (single * Traced(columns["weights"]) if "weights" in columns else single).node
+
+
+_remembered_term = functools.lru_cache(maxsize=16)(_term)
 
 
 def _mismatch(prediction: Node, target_shape: tuple[int, ...]) -> FitlingError:

@@ -17,6 +17,7 @@ from fitling.training.least_squares import tolerance_for
 from fitling.training.marquardt import Search
 from fitling.training.outcome import Controls
 from fitling.training.residuals import Residuals
+from fitling.training.uncertainty import typical_variance
 
 _MOST_ROWS = 512
 _MOST_CANDIDATES = 12_000
@@ -63,7 +64,7 @@ class Tournament:
                 )
                 first = first._replace(lower=lower, upper=upper, damping=1e-11)
             task = Task(self.problem.arrays, steps, spans=spans[some])
-            _, searches = self.residuals.run(
+            searches = self.residuals.run(
                 self.runner, first, task, as_squares=solve_for is not None
             )
             found[some], losses[some] = searches.theta, searches.loss
@@ -210,7 +211,7 @@ def _plainest(
     y_squares = np.mean(problem.data.y**2) * problem.data.y.size
     is_close = losses <= losses[0] * (
         1 + 4 / max(problem.data.y.size - problem.size, 1)
-    ) + 1e-20 * y_squares * _weight(problem)
+    ) + 1e-20 * y_squares / typical_variance(problem.loss, problem.data)
     thetas, losses = thetas[is_close], losses[is_close]
     try:
         curves = np.array(
@@ -220,7 +221,9 @@ def _plainest(
         return Guess(thetas[0])  # The model uses x as an index, so nothing lies between its values.
     curves = np.nan_to_num(curves, posinf=0, neginf=0)
     wiggle = abs(np.diff(curves, axis=1)).sum(axis=1)
-    is_tied = losses <= losses[0] * (1 + 1e-6) + 1e-20 * y_squares * _weight(problem)
+    is_tied = losses <= losses[0] * (1 + 1e-6) + 1e-20 * y_squares / typical_variance(
+        problem.loss, problem.data
+    )
     is_calm = is_tied & (wiggle <= wiggle[is_tied].min() * (1 + 1e-3))
     oddness = (thetas < 0).sum(axis=1) + np.log(
         abs(thetas) + 1e-3 * abs(thetas).max(axis=0) + 1e-300
@@ -234,10 +237,3 @@ def _plainest(
     return Guess(
         thetas[chosen], *(others[0] if len(others) else None for others in (rivals, twins))
     )
-
-
-def _weight(problem: DataProblem) -> float:
-    """What a typical squared error is multiplied by."""
-    data = problem.data
-    weight = 1.0 if data.weights is None else float(data.weights.mean())
-    return weight if data.sigma is None else weight / float(data.sigma.mean()) ** 2

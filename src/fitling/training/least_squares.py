@@ -7,7 +7,6 @@ import numpy as np
 from fitling.engines.loop import Task
 from fitling.errors import FitlingError
 from fitling.graph.node import Array
-from fitling.losses.loss import is_squared
 from fitling.losses.problem import DataProblem
 from fitling.training.marquardt import Search, Triangular
 from fitling.training.outcome import INTERRUPTED, Controls, Outcome, Uncertainty, history_of
@@ -15,15 +14,17 @@ from fitling.training.quasi_newton import not_finite_at_start
 from fitling.training.residuals import MOST_COMPILED_PARAMETERS, Residuals, stepped_in_python
 from fitling.training.uncertainty import (
     Curvature,
-    from_normal_equations,
     from_triangular,
     has_errors,
     noise_variance,
+    typical_variance,
     uncertainty_of,
 )
 
 MOST_PARAMETERS = 2000
 MOST_OUTPUTS = 64
+PRECISION = 1e-9
+"""How near a fit goes to its optimum, in standard errors."""
 USUAL_STEPS = 12
 _MOST_STEPS = 3000
 _MOST_CAREFUL_STEPS = 200
@@ -60,7 +61,7 @@ def check_suits_least_squares(problem: DataProblem) -> None:
 
 
 def tolerance_for(
-    problem: DataProblem, points: int | Array, standard_errors: float = 1e-9
+    problem: DataProblem, points: int | Array, standard_errors: float = PRECISION
 ) -> Array:
     """The share of the loss that a step of this many standard errors is worth."""
     return np.asarray(standard_errors**2 / points if problem.loss.is_smooth else 1e-12)
@@ -73,7 +74,8 @@ def least_squares(
     *,
     updates: int | None = None,
     absolute_sigma: bool = False,
-    precision: float = 1e-9,
+    precision: float = PRECISION,
+    is_careful: bool = False,
 ) -> Outcome:
     residuals, points = Residuals.of(problem), observations(problem)
     first = Search(start, *problem.limits(), tolerance_for(problem, points, precision))
@@ -81,18 +83,18 @@ def least_squares(
         first = first._replace(damping=1e-15)
     losses: list[float] = []
     engine, curvature, is_interrupted, path = controls.hardware.engine, None, False, [start]
-    if problem.size <= MOST_COMPILED_PARAMETERS:
+    if problem.size <= MOST_COMPILED_PARAMETERS and not is_careful:
         searches, engine, is_interrupted = _fast_steps(
             problem, residuals, first, controls, updates, losses
         )
         search = Search(*[values[0] for values in searches])
-        inverse, has_arrived = from_normal_equations(searches)
-        if has_arrived[0]:
-            curvature = Curvature.of_inverse(inverse[0])
+        if search.has_arrived:
+            curvature = Curvature.of_inverse(search.inverse)
             squares = search.matrix[-1, -1]
-        # Careful steps begin undamped, since damping hides the directions that they are for.
-        first = first._replace(trial=search.theta, damping=1e-30, growth=1e4)
+        first = first._replace(trial=search.theta)
     if curvature is None:
+        # Near an optimum these steps begin undamped: damping hides the directions they are for.
+        first = first._replace(damping=1e-30, growth=1e4) if losses or is_careful else first
         allowed = max(updates - len(losses), 0) + 1 if updates else _MOST_CAREFUL_STEPS
         measure = residuals.triangular_factor(controls.hardware, problem.arrays)
         search, stopped = stepped_in_python(
@@ -133,17 +135,18 @@ def _fast_steps(
     if residuals.is_linear and not problem.bounds:
         planned = min(planned, 4)  # If that is not enough, the normal equations lack the digits.
     pace, log = min(max(_WORK_BETWEEN_INTERRUPTS // work, 1), planned), np.zeros((1, planned))
-    state, searches = residuals.run(
-        runner, first._replace(trial=first.trial[None]), Task(problem.arrays, pace, log=log)
-    )
+    state, searches = residuals.state_for(runner, first._replace(trial=first.trial[None]))
     is_interrupted = False
     try:
         while not searches.finished[0] and (done := int(searches.steps[0])) < planned:
-            controls.progress(
-                done, planned, searches.loss[0] / (problem.rows if problem.is_mean else 1)
-            )
+            if done:
+                controls.progress(
+                    done, planned, searches.loss[0] / (problem.rows if problem.is_mean else 1)
+                )
             runner.run(state, Task(problem.arrays, min(pace, planned - done), log=log[:, done:]))
     except KeyboardInterrupt:
+        if not searches.steps[0]:
+            raise
         is_interrupted = True
     if searches.loss[0] == np.inf:
         raise not_finite_at_start()
@@ -176,9 +179,5 @@ def _uncertainty(
         return None
     freedom = np.array(points - problem.size + len(curvature.blind_directions))
     variance, freedom = noise_variance(problem.loss, np.asarray(squares), freedom, absolute_sigma)
-    data, typical = problem.data, 1.0 if is_squared(problem.loss) else 2.0
-    if data.sigma is not None:
-        typical *= float(data.sigma.mean()) ** 2
-    if data.weights is not None:
-        typical *= np.count_nonzero(data.weights) / float(data.weights.sum())
+    typical = typical_variance(problem.loss, problem.data)
     return uncertainty_of(curvature, float(variance), float(freedom), typical)

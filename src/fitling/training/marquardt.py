@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 _MOST_IDLE_STEPS = 12
+LAST_STEP = 1e6
+"""The most that the unmeasured last step may gain, in units of the tolerance."""
 BLIND_BELOW = 1e-13
 """A singular value this small, beside the largest, is rounding error."""
 
@@ -27,7 +29,7 @@ class Search(NamedTuple):
     lower: Any
     upper: Any
     tolerance: Any
-    """Stop at a step that would lower the loss by less than this share."""
+    """Stop when all that is left to gain is less than this share of the loss."""
     damping: Any = 1e-3
     growth: Any = 4.0
     theta: Any = 0.0
@@ -41,6 +43,9 @@ class Search(NamedTuple):
     idle: Any = 0.0
     steps: Any = 0.0
     finished: Any = False
+    inverse: Any = 0.0
+    has_arrived: Any = False
+    """This and the inverse of JᵀJ are set only when a compiled search ends."""
 
 
 class Algebra(Protocol):
@@ -56,11 +61,10 @@ class Algebra(Protocol):
 
 def eliminated(matrix: Any) -> Any:
     """Gauss-Jordan elimination of positive definite systems, with right-hand sides attached."""
-    rows = matrix.shape[-2]
-    for k in range(rows):
-        pivot_row = matrix[..., k : k + 1, :] * (1 / matrix[..., k : k + 1, k : k + 1])
-        is_pivot = np.arange(rows)[:, None] == k
-        matrix = np.where(is_pivot, pivot_row, matrix - matrix[..., k : k + 1] * pivot_row)
+    for k in range(len(matrix)):
+        pivot_row = matrix[k] / matrix[k, k]
+        is_pivot = np.arange(len(matrix))[:, None] == k
+        matrix = np.where(is_pivot, pivot_row, matrix - matrix[:, k : k + 1] * pivot_row)
     return matrix
 
 
@@ -128,7 +132,10 @@ def advanced(search: Search, measured: Measurement, algebra: Algebra, eps: float
     is_closing_in = accepted & (predicted < 0.9 * search.predicted)
     idle = np.where(is_gaining, 0, np.where(is_closing_in, search.idle, search.idle + 1))
     is_unhindered = damping * (scaled_step @ scaled_step) <= 0.1 * predicted
-    has_arrived = is_unhindered & (predicted <= search.tolerance * loss + rounding / 64)
+    # The last step is taken unmeasured. If steps shrink fast, next to nothing is left after it.
+    is_steady = (is_gaining | is_closing_in) & (search.steps > 0)
+    shrinking = np.where(is_steady, np.clip(search.predicted / predicted, 1, LAST_STEP), 1)
+    has_arrived = is_unhindered & ~(predicted > shrinking * search.tolerance * loss + rounding / 64)
     return search._replace(
         trial=trial,
         theta=theta,
@@ -143,3 +150,10 @@ def advanced(search: Search, measured: Measurement, algebra: Algebra, eps: float
         steps=search.steps + 1,
         finished=has_arrived | (idle >= _MOST_IDLE_STEPS) | (loss == np.inf),
     )
+
+
+def concluded(search: Search) -> Search:
+    """The search with its last step taken, if that is too small to need measuring."""
+    is_small = search.predicted <= LAST_STEP * search.tolerance * search.loss + search.rounding
+    takes = search.finished & is_small & (search.idle < _MOST_IDLE_STEPS)
+    return search._replace(theta=np.where(takes, search.trial, search.theta))

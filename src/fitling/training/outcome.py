@@ -42,6 +42,21 @@ class Uncertainty:
     def covariance(self) -> Array:
         return self.spread.T @ self.spread
 
+    @property
+    def full_covariance(self) -> Array:
+        """With infinite rows and columns for the undetermined parameters."""
+        return np.where(self.undetermined | self.undetermined[:, None], np.inf, self.covariance)
+
+    @classmethod
+    def of_covariance(cls, covariance: Array, noise_variance: float, freedom: float) -> Uncertainty:
+        undetermined = ~np.isfinite(np.diagonal(covariance))
+        finite = np.where(np.isfinite(covariance), covariance, 0)
+        errors = np.sqrt(np.diagonal(finite))
+        units = np.where(errors > 0, errors, 1)
+        sizes, directions = np.linalg.eigh(finite / units / units[:, None])
+        spread = (directions * np.sqrt(np.maximum(sizes, 0))).T * errors
+        return cls(spread, np.eye(len(errors))[undetermined], noise_variance, freedom, undetermined)
+
 
 @dataclass
 class Outcome:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,17 +12,37 @@ import numpy as np
 
 from fitling.engines import Hardware
 from fitling.engines.loop import Batches, Loop, Runner, State, Task
+from fitling.engines.numpy_engine import Interpreter
 from fitling.engines.rowwise import Rowwise
 from fitling.graph import elementwise as ew
 from fitling.graph.derivatives import jacobian_row
-from fitling.graph.node import BOOL, FLOAT64, Array, Node, constant, placeholder, substitute
+from fitling.graph.node import (
+    BOOL,
+    FLOAT64,
+    Array,
+    Node,
+    constant,
+    in_order,
+    number_in,
+    placeholder,
+    substitute,
+    value_of,
+)
 from fitling.graph.reductions import total
 from fitling.graph.traced import Traced, converted, lift
-from fitling.graph.views import broadcast, spread
+from fitling.graph.views import spread
 from fitling.losses.loss import Loss, is_squared
 from fitling.losses.problem import DataProblem, term_of
 from fitling.training.candidates import linear_parameters
-from fitling.training.marquardt import Algebra, Measurement, NormalEquations, Search, advanced
+from fitling.training.marquardt import (
+    Algebra,
+    Measurement,
+    NormalEquations,
+    Search,
+    advanced,
+    concluded,
+)
+from fitling.training.uncertainty import from_normal_equations
 
 MOST_COMPILED_PARAMETERS = 40
 AS_SQUARES = placeholder("as squares", (), BOOL)
@@ -47,8 +69,15 @@ class Residuals:
     """The graphs for one model and loss. They hold no data."""
 
     def __init__(
-        self, prediction: Node, parameters: tuple[Node, ...], columns: tuple[Node, ...], loss: Loss
+        self,
+        prediction: Node,
+        parameters: tuple[Node, ...],
+        columns: tuple[Node, ...],
+        loss: Loss,
+        settings: tuple[Node, ...],
     ) -> None:
+        self.settings: dict[Node, Any] = dict.fromkeys(settings)
+        """The numbers in the model. Models that differ only in these share their graphs."""
         self.columns, self.size = columns, sum(parameter.size for parameter in parameters)
         self.eps = float(np.finfo(parameters[0].dtype).eps)
         self.linear = linear_parameters(prediction, parameters)
@@ -71,17 +100,30 @@ class Residuals:
         found = [rows.node, converted(own_term, FLOAT64).node, np.sum((y * root) ** 2).node]
         self.rows, self.term, self.y_square = substitute(found, self._pieces(parameters))
         self._is_squared = is_squared(loss)
+        self._predict = Interpreter([named["x"], *parameters, *settings], [prediction])
+        # What follows is shared with the copies that `of` makes.
         self._runners: dict[tuple[Hardware, Batches], Runner] = {}
-        self.times_used = 0
+        self._cached_loop = functools.cache(self._loop)
+        self.uses = itertools.count(1)
 
     @staticmethod
     def of(problem: DataProblem) -> Residuals:
-        return _residuals(problem.prediction, problem.parameters, problem.columns, problem.loss)
+        return _with_settings(problem.prediction, problem.parameters, problem.columns, problem.loss)
+
+    @property
+    def loop(self) -> Loop:
+        return self._cached_loop()
+
+    def predictions(self, x: Array, theta: Sequence[Array]) -> Array:
+        return self._predict(
+            [x, *(value[None] for value in (*theta, *self.settings.values()))], len(x)
+        )[0]
 
     def _placeholder(self, name: str) -> Node:
         is_vector = name in ("trial", "lower", "upper", "theta", "scale")
-        shape = (self.size + 1,) * 2 if name == "matrix" else (self.size,) * is_vector
-        return placeholder(f"search {name}", shape, BOOL if name == "finished" else FLOAT64)
+        squares = {"matrix": (self.size + 1,) * 2, "inverse": (self.size,) * 2}
+        dtype = BOOL if name in ("finished", "has_arrived") else FLOAT64
+        return placeholder(f"search {name}", squares.get(name, (self.size,) * is_vector), dtype)
 
     def _pieces(self, parameters: Sequence[Node]) -> dict[Node, Node]:
         pieces, start = {}, 0
@@ -92,8 +134,7 @@ class Residuals:
             pieces[parameter], start = ew.cast(piece.node, parameter.dtype), start + parameter.size
         return pieces
 
-    @functools.cached_property
-    def loop(self) -> Loop:
+    def _loop(self) -> Loop:
         """One pass over the rows sums the normal equations, and one step follows."""
         rows = Traced(spread(self.rows))
         matrix = Traced(total(np.einsum("ki,kj->ij", rows, rows).node))
@@ -101,13 +142,22 @@ class Residuals:
         if not self._is_squared:
             loss = np.where(Traced(AS_SQUARES), loss, Traced(total(self.term)))
         measured = Measurement(loss, matrix, Traced(total(self.y_square)))
-        new = advanced(Search(*map(Traced, self.nodes)), measured, NormalEquations(), self.eps)
-        changes = tuple(
-            (old, broadcast(n.node, old.shape)) for old, n in zip(self.nodes, new, strict=True)
-        )
-        state = (*self.nodes, AS_SQUARES)
+        nodes, search = self.nodes, Search(*map(Traced, self.nodes))
+        following = advanced(search, measured, NormalEquations(), self.eps)
+        ending = concluded(search).theta, *from_normal_equations(search)
         return Loop(
-            self.columns, state, changes, logged=self.nodes.loss, finished=self.nodes.finished
+            self.columns,
+            (*nodes, AS_SQUARES, *self.settings),
+            tuple((old, new.node) for old, new in zip(nodes, following, strict=True)),
+            logged=nodes.loss,
+            finished=nodes.finished,
+            ending=tuple(
+                zip(
+                    (nodes.theta, nodes.inverse, nodes.has_arrived),
+                    (new.node for new in ending),
+                    strict=True,
+                )
+            ),
         )
 
     def runner(self, hardware: Hardware, rows: int, steps: int, problems: int = 1) -> Runner:
@@ -120,18 +170,19 @@ class Residuals:
             self._runners[key] = key[0].runner(self.loop, rows, steps, key[1])
         return self._runners[key]
 
-    def run(
-        self, runner: Runner, first: Search, task: Task, as_squares: bool = False
-    ) -> tuple[State, Search]:
-        """Runs from each row of `first.trial`. The search that is returned is a view of the state."""
+    def state_for(self, runner: Runner, first: Search) -> tuple[State, Search]:
+        """A search from each row of `first.trial`: the state, and a view of it by name."""
         state = runner.new_state(len(first.trial))
-        for node, value in zip(self.nodes, first, strict=True):
+        for node, value in (*zip(self.nodes, first, strict=True), *self.settings.items()):
             if type(value) is np.ndarray or value:
                 state[node] = value
-        if as_squares:
-            state[AS_SQUARES] = True
-        runner.run(state, task)
         return state, Search(*[state[node] for node in self.nodes])
+
+    def run(self, runner: Runner, first: Search, task: Task, as_squares: bool = False) -> Search:
+        state, searches = self.state_for(runner, first)
+        state[AS_SQUARES] = as_squares
+        runner.run(state, task)
+        return searches
 
     def triangular_factor(
         self, hardware: Hardware, arrays: Sequence[Array]
@@ -140,13 +191,20 @@ class Residuals:
         outputs = substitute(
             [self.rows, self.term, self.y_square], {AS_SQUARES: constant(False, BOOL)}
         )
-        rowwise = Rowwise(self.columns, outputs, {self.nodes.trial: np.zeros(self.size)}, hardware)
+        rowwise = Rowwise(
+            self.columns,
+            outputs,
+            {self.nodes.trial: np.zeros(self.size), **self.settings},
+            hardware,
+        )
         block = max(_ELEMENTS_IN_A_BLOCK // self.rows.size, 4 * self.size)
 
         def measure(theta: Array) -> Measurement:
             factor, loss, y_squares = np.zeros((self.size + 1,) * 2), 0.0, 0.0
             for start in range(0, len(arrays[0]), block):
-                rows, terms, squares = rowwise([a[start : start + block] for a in arrays], [theta])
+                rows, terms, squares = rowwise(
+                    [a[start : start + block] for a in arrays], [theta, *self.settings.values()]
+                )
                 if not np.isfinite(rows).all():
                     return Measurement(np.inf, factor, y_squares)
                 factor = np.linalg.qr(
@@ -159,6 +217,22 @@ class Residuals:
 
 
 _residuals = functools.lru_cache(maxsize=16)(Residuals)
+
+
+@functools.lru_cache(maxsize=16)
+def _with_settings(
+    prediction: Node, parameters: tuple[Node, ...], columns: tuple[Node, ...], loss: Loss
+) -> Residuals:
+    numbers = [
+        n
+        for n in in_order([prediction])
+        if n.dtype.kind == "f" and number_in(n) not in (None, 0, 1, 2)
+    ]
+    names = {n: placeholder(f"setting {k}", n.shape, n.dtype) for k, n in enumerate(numbers)}
+    (general,) = substitute([prediction], names)
+    residuals = copy.copy(_residuals(general, parameters, columns, loss, tuple(names.values())))
+    residuals.settings = {name: value_of(number) for number, name in names.items()}
+    return residuals
 
 
 @np.errstate(all="ignore")
@@ -179,4 +253,4 @@ def stepped_in_python(
         if not search.steps:
             raise
         return search, True
-    return search, False
+    return concluded(search) if search.finished else search, False

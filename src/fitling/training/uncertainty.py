@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fitling.graph.node import Array
+from fitling.losses.data import Data
 from fitling.losses.loss import Loss, is_squared
-from fitling.training.marquardt import BLIND_BELOW, Search, Triangular, eliminated, movable
+from fitling.training.marquardt import (
+    BLIND_BELOW,
+    LAST_STEP,
+    Search,
+    Triangular,
+    eliminated,
+    movable,
+)
 from fitling.training.outcome import Uncertainty
 
 _MOST_INFLATION = 1e7
@@ -32,35 +40,18 @@ class Curvature(NamedTuple):
         )
 
 
-@np.errstate(all="ignore")
-def inverses(normal: Array) -> tuple[Array, Array]:
-    """The inverse of each normal matrix in a stack, and whether its digits can be trusted."""
-    size = normal.shape[-1]
-    scale = np.diagonal(normal, 0, -2, -1) ** -0.5
-    scales = scale[..., None] * scale[..., None, :]
-    # With the problems as the last axis in memory, NumPy's inner loops are long.
-    system = np.zeros((size, 2 * size, len(normal))).transpose(2, 0, 1)
-    system[..., :size], system[..., size:] = normal * scales, np.eye(size)
-    inverse = eliminated(system)[..., size:]
-    inflation = np.diagonal(inverse, 0, -2, -1)
-    return inverse * scales, ((inflation > 0) & (inflation < _MOST_INFLATION)).all(axis=-1)
-
-
-@np.errstate(all="ignore")
-def from_normal_equations(searches: Search) -> tuple[Array, Array]:
-    """For many searches at once: the inverses, and which of them need no closer look."""
-    normal, slopes = searches.matrix[:, :-1, :-1], searches.matrix[:, -1, :-1]
-    inverse, is_sound = inverses(normal)
-    of_free, free = inverse, movable(searches, searches.theta, slopes) | (slopes == 0)
-    if not free.all():
-        slopes = slopes * free
-        of_free, _ = inverses(
-            np.where(free[:, None] & free[..., None], normal, np.eye(free.shape[1]))
-        )
-    remaining = np.einsum("ki,kij,kj->k", slopes, of_free, slopes)
-    return inverse, is_sound & (
-        remaining <= 100 * searches.tolerance * searches.loss + searches.rounding
-    )
+def from_normal_equations(search: Search) -> tuple[Any, Any]:
+    """The inverse of JᵀJ, and whether the search has arrived and the inverse can be trusted."""
+    size, slopes = len(search.theta), search.matrix[-1, :-1]
+    scale = 1 / np.sqrt(np.diagonal(search.matrix)[:-1])
+    scales = np.outer(scale, scale)
+    system = np.concatenate([search.matrix[:-1, :-1] * scales, np.eye(size)], axis=1)
+    inverse = eliminated(system)[:, size:]
+    is_sound = np.all((np.diagonal(inverse) > 0) & (np.diagonal(inverse) < _MOST_INFLATION))
+    # With some parameters held at bounds, this overstates what the others have left to gain.
+    slopes = np.where(movable(search, search.theta, slopes), slopes * scale, 0)
+    allowed = 100 * LAST_STEP * search.tolerance * search.loss + search.rounding
+    return inverse * scales, is_sound & (slopes @ inverse @ slopes <= allowed)
 
 
 @np.errstate(all="ignore")
@@ -94,10 +85,19 @@ def noise_variance(
     return np.where(freedom > 0, squares / np.maximum(freedom, 1), np.inf), freedom
 
 
+def typical_variance(loss: Loss, data: Data) -> float:
+    """That of a typical observation, in units of a weighted residual's."""
+    variance = 1.0 if is_squared(loss) else 2.0
+    if data.sigma is not None:
+        variance *= float(data.sigma.mean()) ** 2
+    if data.weights is not None:
+        variance *= np.count_nonzero(data.weights) / float(data.weights.sum())
+    return variance
+
+
 def uncertainty_of(
     curvature: Curvature, variance: float, freedom: float, typical: float
 ) -> Uncertainty:
-    """`typical` is the variance of a typical observation, in units of a weighted residual's."""
     is_known = np.isfinite(variance)
     return Uncertainty(
         curvature.spread * (variance**0.5 if is_known else 0),

@@ -62,7 +62,9 @@ class UpdateGraph:
         for parameter, slope, rule, value in zip(
             problem.parameters, slopes, rules, theta, strict=True
         ):
-            slots, (moved, *new_slots) = _traced_rule(parameter, slope, rule, value, once=bool(self.slots))
+            slots, (moved, *new_slots) = _traced_rule(
+                parameter, slope, rule, value, once=bool(self.slots)
+            )
             if parameter in problem.bounds:
                 moved = np.clip(Traced(moved), *problem.bounds[parameter]).node
             self.slots.append(slots)

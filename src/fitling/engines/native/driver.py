@@ -115,6 +115,7 @@ class Driver:
         with code.if_then(self._goes_on(job)):
             first_place = code.times(code.urem(job[Field.FIRST_UPDATE], in_epoch), size)
             code.repeat_while(update, [index(0), first_epoch, first_place])
+        self._shared_stage(job, plan.ending)
 
     def _goes_on(self, job: Job) -> Value:
         finished = self.loop.finished

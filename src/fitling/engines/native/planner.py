@@ -34,6 +34,7 @@ class Plan:
     before: list[Step]
     tile: list[Step]
     after: list[Step]
+    ending: list[Step]
     sizes: dict[Space, int]
     state: list[Access]
     constants: dict[int, Access]
@@ -80,23 +81,27 @@ class Planner:
         shared = [
             node for node in early if not node.per_example and node not in self.running_totals
         ]
-        after = self._after(shared)
+        ending = self._changing(loop.ending, made_before=[])
+        self.places = {node: place for node, place in self.places.items() if not node.inputs}
+        after = self._changing(loop.changes, made_before=shared)
         tile = self._tile(
             [node for node in early if node.per_example or node in self.running_totals]
         )
         before = self._lower(self._begin_stage(shared))
         fixed = [*state, batch_rows, row_numbers, self.steps.is_first_tile]
-        uses = [fixed, *(step.arrays for step in before + tile + after)]
+        uses = [fixed, *(step.arrays for step in before + tile + after + ending)]
         sizes = assign_offsets([[access.buffer for access in accesses] for accesses in uses])
         constants = {
             position: self.places[node]
             for position, node in enumerate(loop.nodes)
             if node.op is constant and node in self.places
         }
-        return Plan(before, tile, after, sizes, state, constants, *fixed[-3:])
+        return Plan(before, tile, after, ending, sizes, state, constants, *fixed[-3:])
 
-    def _after(self, made_before: Sequence[Node]) -> list[Step]:
-        changes = [(old, new) for old, new in self.loop.changes if new is not old]
+    def _changing(
+        self, changes: Sequence[tuple[Node, Node]], made_before: Sequence[Node]
+    ) -> list[Step]:
+        changes = [(old, new) for old, new in changes if new is not old]
         examples = [source for node in self.running_totals for source in node.inputs]
         order = in_order([new for _, new in changes], stop_at=[*made_before, *examples])
         groups = self._begin_stage(

@@ -50,7 +50,14 @@ def _structure(loop: Loop) -> Hashable:
         + tuple(number[source] for source in node.inputs)
         for node in number
     )
-    roles = loop.columns, loop.state, loop.outputs, *loop.changes, (loop.logged, loop.finished)
+    roles = (
+        loop.columns,
+        loop.state,
+        loop.outputs,
+        *loop.changes,
+        (loop.logged, loop.finished),
+        *loop.ending,
+    )
     return operations, tuple(tuple(map(number.get, nodes)) for nodes in roles)  # type: ignore[arg-type]
 
 

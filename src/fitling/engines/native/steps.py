@@ -19,6 +19,7 @@ from fitling.graph.node import BOOL, Node, Shape, constant, in_order
 from fitling.graph.transcendental import is_costly
 
 _ELEMENTS_WORTH_DIVIDING = 4096
+_CHAINS = 4
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,14 @@ class Steps:
         is_shared = outputs[0].buffer.space is not Space.PART
         divided = self.threaded and is_shared and size >= _ELEMENTS_WORTH_DIVIDING
         unroll = 1 if len(nodes) > 16 or any(map(is_costly, nodes)) else 4
+        # A series is one long chain of dependent steps. Wider vectors interleave several chains.
+        is_series = not is_shared and 0 < sum(map(is_costly, nodes)) <= 4
+        while (
+            is_series
+            and lengths[-1] % (2 * lanes) == 0
+            and lanes * widest.itemsize < _CHAINS * self.target.vector_bytes
+        ):
+            lanes *= 2
         kernel = Nest(
             lengths,
             reduction.summed,
@@ -74,7 +83,7 @@ class Steps:
             unroll,
             divided,
         )
-        is_tiny = size <= lanes * unroll and not reduction.factors
+        is_tiny = size <= lanes * unroll and not (reduction.factors or is_series)
         return Step(kernel, (*reduction.factors, *arrays), is_tiny, divided)
 
     def copy(self, lengths: Shape, source: Access, destination: Access) -> Step:

@@ -1,0 +1,314 @@
+"""`curve_fit`, which stands in for SciPy's."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fitling.api import repeats
+from fitling.engines import Hardware
+from fitling.errors import FitlingError
+from fitling.graph.node import FLOAT64, Array, placeholder
+from fitling.graph.tracing import trace
+from fitling.graph.views import spread
+from fitling.losses.data import Data
+from fitling.losses.loss import l2_loss
+from fitling.losses.problem import DataProblem, columns_of
+from fitling.models.examples import as_numbers, first_row_where, is_all_finite, masked_rows
+from fitling.models.model import Model
+from fitling.models.parameters import parameters_of
+from fitling.training.candidates import from_data_alone
+from fitling.training.least_squares import TooFewPoints
+from fitling.training.methods import Request, train
+from fitling.training.outcome import INTERRUPTED, Controls, Outcome
+from fitling.training.residuals import Residuals
+
+_POINTS_COMPARED = 64
+_CALLS_BEFORE_COMPILING = 12
+"""After this many fits of one function, a loop is likely, and compiling has paid for itself."""
+_OPTIONS_THAT_ONLY_TUNE = {
+    "maxfev",
+    "max_nfev",
+    "ftol",
+    "xtol",
+    "gtol",
+    "epsfcn",
+    "factor",
+    "diag",
+    "x_scale",
+}
+_BLIND_CANDIDATES, _BLIND_FINALISTS = 3000, 8
+
+
+class NotConverged(FitlingError, RuntimeError):
+    """It is a RuntimeError too, because SciPy's curve_fit raises one."""
+
+
+def curve_fit(
+    f: Callable[..., Any],
+    xdata: Any,
+    ydata: Any,
+    p0: Any = None,
+    sigma: Any = None,
+    absolute_sigma: bool = False,
+    check_finite: bool | None = None,
+    bounds: Any = (-np.inf, np.inf),
+    method: str | None = None,
+    jac: Any = None,
+    *,
+    full_output: bool = False,
+    nan_policy: str | None = None,
+    **kwargs: Any,
+) -> tuple[Any, ...]:
+    """SciPy's `curve_fit`, with exact derivatives, and a search for the start if `p0` is not given.
+
+    `f(xdata, *params)` takes the whole array. Where it treats each point alone it is compiled;
+    any other function is handed to SciPy. Returns `popt, pcov`.
+    """
+    if method not in (None, "lm", "trf", "dogbox"):
+        raise FitlingError(f"method is 'lm', 'trf' or 'dogbox', not {method!r}.")
+    x, y, sigma = _points(xdata, ydata, sigma, check_finite, nan_policy)
+    start = None if p0 is None else as_numbers(p0, "p0").ravel()
+    size = len(parameters_of(f, None, inputs=1)) if start is None else len(start)
+    limits = _limits(bounds, size, start, method)
+    if y.size < size or not size:
+        raise TooFewPoints(
+            f"There are {y.size} data points for {size} parameters. A fit needs at least as many, and one or more."
+        )
+
+    is_ours = kwargs.keys() <= _OPTIONS_THAT_ONLY_TUNE
+    most_calls = kwargs.get("maxfev") or kwargs.get("max_nfev") or np.inf
+    may_repeat = is_ours and not full_output and most_calls >= repeats.MOST_STEPS
+    if (
+        may_repeat
+        and start is not None
+        and (found := repeats.fit_again(f, x, y, sigma, start, limits, absolute_sigma))
+    ):
+        return found
+
+    def by_scipy(start: Array | None) -> tuple[Any, ...]:
+        import scipy.optimize
+
+        return scipy.optimize.curve_fit(
+            f,
+            x,
+            y,
+            start,
+            sigma,
+            absolute_sigma,
+            False,
+            bounds,
+            method,
+            jac,
+            full_output=full_output,
+            **kwargs,
+        )
+
+    problem = _point_by_point(f, x, y, sigma, size, limits) if is_ours else None
+    outcome = problem and _fitted(problem, f, x, start, absolute_sigma)
+    if problem is None or outcome is None:
+        return by_scipy(_blind_start(f, x, y, size, limits) if start is None else start)
+    popt = np.array(outcome.theta)
+    if sigma is not None and sigma.ndim == 2:
+        return by_scipy(popt)  # Correlated errors tie the points together, so SciPy ends the fit.
+    if not outcome.converged or len(outcome.history["loss"]) > most_calls:
+        cause = (
+            outcome.message
+            if not outcome.converged
+            else f"It takes more than maxfev = {most_calls} calls."
+        )
+        raise NotConverged(f"Optimal parameters not found: {cause}")
+    assert outcome.uncertainty
+    pcov = outcome.uncertainty.full_covariance
+    if outcome.uncertainty.undetermined.any():
+        from scipy.optimize import OptimizeWarning
+
+        warnings.warn(
+            "Covariance of the parameters could not be estimated", OptimizeWarning, stacklevel=2
+        )
+    if not full_output:
+        return popt, pcov
+    details = {
+        "nfev": len(outcome.history["loss"]),
+        "fvec": (f(x, *popt) - y) / (1 if sigma is None else sigma),
+    }
+    return popt, pcov, details, outcome.message, 1
+
+
+def _points(
+    xdata: Any, ydata: Any, sigma: Any, check_finite: bool | None, nan_policy: str | None
+) -> tuple[Any, Array, Array | None]:
+    """x, y and sigma as floats, less the points that are masked or to be omitted."""
+    if nan_policy not in (None, "raise", "omit"):
+        raise FitlingError(f"nan_policy is None, 'raise' or 'omit', not {nan_policy!r}.")
+    # Like SciPy, pass on any other object as it is: the function may know what to do with it.
+    is_array = isinstance(xdata, list | tuple | np.ndarray) or (
+        hasattr(xdata, "__array__") and np.ndim(xdata) == 1
+    )
+    x, y = as_numbers(xdata, "xdata") if is_array else xdata, as_numbers(ydata, "ydata")
+    if not y.size:
+        raise FitlingError("ydata must not be empty.")
+    if sigma is not None:
+        sigma = as_numbers(sigma, "sigma")
+        sigma = np.full(y.size, sigma.item()) if sigma.size == 1 else sigma
+        if sigma.shape not in ((y.size,), (y.size, y.size)):
+            raise FitlingError(f"sigma has incorrect shape {sigma.shape}, for {y.size} points.")
+    if not (is_all_finite(y) and (not is_array or is_all_finite(x))):
+        masks = [
+            m for m in (masked_rows(ydata), masked_rows(getattr(xdata, "T", None))) if m is not None
+        ]
+        if nan_policy == "omit":
+            masks += [np.isnan(a).reshape(-1, len(y)).any(axis=0) for a in (x, y)[not is_array :]]
+        if masks:
+            kept = ~np.any(masks, axis=0)
+            x, y = x[..., kept], y[kept]
+            sigma = (
+                None
+                if sigma is None
+                else sigma[kept]
+                if sigma.ndim == 1
+                else sigma[np.ix_(kept, kept)]
+            )
+        for name, values in [("ydata", y)] + [("xdata", x)] * (
+            is_array and check_finite is not False
+        ):
+            if not is_all_finite(values):
+                raise FitlingError(
+                    f"{name} must not contain infs or NaNs. To leave NaNs out, pass nan_policy='omit'."
+                )
+    if sigma is not None and sigma.ndim == 1 and not (sigma > 0).all():
+        row = first_row_where(~(sigma > 0))
+        raise FitlingError(
+            f"sigma is {sigma[row]} in row {row} (counting from 0). An uncertainty must be positive."
+        )
+    return x, y, sigma
+
+
+def _limits(bounds: Any, size: int, start: Array | None, method: str | None) -> Array | None:
+    """The lower and upper bounds as two rows, if there are any."""
+    pair = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+    if (
+        len(pair) == 2
+        and all(type(limit) is float for limit in pair)
+        and tuple(pair) == (-np.inf, np.inf)
+    ):
+        return None
+    if len(pair) != 2 or any(np.size(limit) not in (1, size) for limit in pair):
+        raise FitlingError(f"bounds is a pair (lower, upper), each one number or {size} of them.")
+    lower, upper = limits = np.array([np.broadcast_to(limit, size) for limit in pair], float)
+    if not (lower < upper).all():
+        raise FitlingError("Each lower bound must be strictly less than each upper bound.")
+    if start is not None and (outside := (start < lower) | (start > upper)).any():
+        raise FitlingError(
+            f"The start p0[{np.argmax(outside)}] = {start[outside][0]} is outside its bounds."
+        )
+    if method == "lm" and np.isfinite(limits).any():
+        raise FitlingError("Method 'lm' only works for unconstrained problems. Leave method out.")
+    return limits
+
+
+def _point_by_point(
+    f: Callable[..., Any], x: Any, y: Array, sigma: Array | None, size: int, limits: Array | None
+) -> DataProblem | None:
+    """The problem with one point as an example, if the function can be read so."""
+    if (
+        not isinstance(x, np.ndarray)
+        or y.ndim != 1
+        or x.ndim not in (1, 2)
+        or len(y) not in x.shape
+    ):
+        return None
+    if sigma is not None and sigma.ndim == 2:
+        sigma = np.sqrt(np.diagonal(sigma))
+    if sigma is not None and not (is_all_finite(sigma) and sigma.min() > 0):
+        return None
+    is_by_column = x.shape[-1] == len(y)
+    data = Data(np.ascontiguousarray(x.T) if is_by_column else x, y, None, sigma)
+    point = columns_of(data)["x"]
+    parameters = {f"p{k}": placeholder(f"p{k}", (), FLOAT64) for k in range(size)}
+    try:
+        # The comparison with a real call stands in for a second trace.
+        function = f if is_by_column else lambda row, *theta: f(row[None], *theta)[0]
+        output = spread(trace(function, [point, *parameters.values()], is_model=True, once=True))
+        problem = DataProblem.of(Model(point, parameters, output, output), l2_loss, data)
+    except Exception:
+        return None  # Whatever the function cannot do with traced values, it may do with real ones.
+    if limits is None:
+        return problem
+    return replace(
+        problem, bounds=dict(zip(parameters.values(), map(tuple, limits.T), strict=True))
+    )
+
+
+def _fitted(
+    problem: DataProblem, f: Callable[..., Any], x: Array, start: Array | None, absolute_sigma: bool
+) -> Outcome | None:
+    """The fit, unless the graph turns out to be something else than the function."""
+    try:
+        residuals = Residuals.of(problem)
+        is_a_loop = next(residuals.uses) > _CALLS_BEFORE_COMPILING
+        controls = Controls(Hardware("native" if is_a_loop else "auto"))
+        given = {} if start is None else dict(zip(problem.parameters, start, strict=True))
+        outcome = train(problem, given, Request(absolute_sigma=absolute_sigma), controls)
+    except FitlingError:
+        if start is not None and not np.isfinite(f(x, *start)).all():
+            raise
+        return None
+    if outcome.message == INTERRUPTED:
+        raise KeyboardInterrupt
+    some = slice(None, None, -(-problem.rows // _POINTS_COMPARED))
+    try:
+        with np.errstate(all="ignore"):
+            real = f(x[..., some] if x.shape[-1] == problem.rows else x[some], *outcome.theta)
+            traced = residuals.predictions(problem.data.x[some], outcome.theta)
+            is_same = (
+                np.shape(real) in ((), traced.shape)
+                and abs(real - traced).max() <= 1e-9 * abs(traced).max()
+            )
+    except Exception:
+        return None
+    if is_same and is_a_loop and x.shape[-1] == problem.rows:
+        repeats.remember(f, problem, residuals)
+    return outcome if is_same else None
+
+
+@np.errstate(all="ignore")
+def _blind_start(
+    f: Callable[..., Any], x: Any, y: Array, size: int, limits: Array | None
+) -> Array | None:
+    """A start for a function that can only be called: the best of some fits from random ones.
+
+    None, which is SciPy's own start, if no other does better.
+    """
+    import scipy.optimize
+
+    if not isinstance(x, np.ndarray) or not is_all_finite(x):
+        return None
+    lower, upper = (-np.inf, np.inf) if limits is None else limits
+    count = int(np.clip(3e7 // y.size, 50, _BLIND_CANDIDATES))
+    draws = from_data_alone(np.random.default_rng(0), x.T if x.ndim > 1 else x, y)(count * size)
+
+    def squares(theta: Array) -> float:
+        try:
+            return float(np.nan_to_num(np.sum((f(x, *theta) - y) ** 2), nan=np.inf, posinf=np.inf))
+        except (ArithmeticError, ValueError, RuntimeError):
+            return np.inf
+
+    def polished(theta: Array | None) -> tuple[float, Array | None]:
+        try:
+            found = scipy.optimize.curve_fit(f, x, y, theta, bounds=(lower, upper))[0]
+        except (ArithmeticError, ValueError, RuntimeError):
+            return np.inf, None
+        return squares(found), None if theta is None else found
+
+    with warnings.catch_warnings(action="ignore"):
+        least, _ = polished(None)
+        finalists = sorted(np.clip(draws.reshape(count, size), lower, upper), key=squares)[
+            :_BLIND_FINALISTS
+        ]
+        loss, best = min(map(polished, finalists), key=lambda pair: pair[0])
+    return best if loss < least * (1 - 1e-6) - 1e-20 * np.sum(y * y) else None
