@@ -2,6 +2,8 @@
 
 import numpy as np
 
+import fitling as fl
+
 LENGTHS = [1, 2, 3, 5, 8, 17, 33]
 
 ELEMENTWISE = [
@@ -21,6 +23,8 @@ ELEMENTWISE = [
 
 ARRAYWISE = [
     lambda a: a.T,
+    lambda a: np.lib.stride_tricks.sliding_window_view(a, -(-len(a) // 4), axis=0),
+    lambda a: fl.scan(lambda c, x: (np.tanh(c + x), c * x), a[0], a, reverse=True)[1],
     lambda a: a.ravel(),
     lambda a: a[::-1],
     lambda a: a[..., ::2],
@@ -44,6 +48,28 @@ ARRAYWISE = [
 ]
 
 
+def recurrence(a, p):
+    def step(carry, x):
+        h, older = carry
+        return (np.tanh(h @ p / len(p) + x * older + p[0] + a.mean()), h), h + older
+
+    rows = np.stack([a, -a, a * a, a + 1]).reshape(-1, len(p))[:6]
+    (last, _), all_steps = fl.scan(step, (p[-1], np.ones(len(p))), rows, length=3 + (a.sum() > 0))
+    return all_steps + last
+
+
+def nested_recurrence(a, p):
+    def outer(carry, row):
+        last, _ = fl.scan(lambda c, x: (np.sin(c * p[0] + x) * p[1] / 2, None), carry, row)
+        return last, last
+
+    return fl.scan(outer, 0.5, a.reshape(-1, a.shape[-1])[:4])[1]
+
+
+def shared_recurrence(a, p):
+    return a * fl.scan(lambda c, x: (np.sin(c + x) * p[0], None), p[1], p)[0]
+
+
 def with_parameter(rng, shape):
     """A way to combine a value of this shape with a new parameter, and the parameter's shape."""
     width = int(rng.choice(LENGTHS))
@@ -63,6 +89,7 @@ def with_parameter(rng, shape):
             (lambda a, p: (p * a[..., None, :]).sum(-1) / n, (width, n)),
             (lambda a, p: np.einsum("...i,ij,j->...j", a, p, p[0]) / n, (n, width)),
         ]
+        choices += [(recurrence, (n, n)), (nested_recurrence, (2,)), (shared_recurrence, (4, n))]
     return choices[rng.integers(len(choices))]
 
 

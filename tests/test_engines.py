@@ -10,7 +10,7 @@ from fitling.engines import Hardware
 from fitling.engines.loop import BATCH_ROWS, Batches, Loop, Task
 from fitling.engines.native import jit, program
 from fitling.engines.native.driver import Driver
-from fitling.engines.native.planner import Planner
+from fitling.engines.native.planner import plan_for
 from fitling.engines.native.target import Target
 from fitling.engines.shuffle import shuffled_rows
 from fitling.graph.derivatives import gradients
@@ -90,7 +90,7 @@ def test_code_compiles_for_aarch64(seed):
         program.tiling_for(loop, Batches(32), 1), target=arm, threaded=True
     )
 
-    code = jit.object_code(Driver(loop, Planner(loop, tiling).plan(), tiling).write(), arm)
+    code = jit.object_code(Driver(loop, plan_for(loop, tiling), tiling).write(), arm)
 
     elf_machine_aarch64 = 183
     assert code[:4] == b"\x7fELF"

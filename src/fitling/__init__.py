@@ -24,6 +24,8 @@ from fitling.models.activations import hard_sigmoid, relu, sigmoid, softmax
 from fitling.models.blocks import Block, dense, dropout, embedding, lookup, stack
 from fitling.models.examples import lagged
 from fitling.models.parameters import unknown
+from fitling.models.recurrence import scan
+from fitling.models.signals import conv1d, residual, signal_mean
 from fitling.training.optimizers import (
     Optimizer,
     adam,
@@ -34,3 +36,15 @@ from fitling.training.optimizers import (
     rmsprop,
     sgd,
 )
+
+if TYPE_CHECKING:
+    from fitling.tasks.estimators import Classifier, Regressor
+
+# These bring in pandas or scikit-learn, so they load when they are first used.
+_LAZY = {"Classifier": "tasks.estimators", "Regressor": "tasks.estimators"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'fitling' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"fitling.{_LAZY[name]}"), name)

@@ -62,7 +62,7 @@ class Hardware:
 
 def compiling_pays(loop: Loop, batch_rows: int, updates: int) -> bool:
     """Whether NumPy would take longer than compiling does. It never looks at a clock or a cache."""
-    seconds = _NUMPY_PER_UPDATE + _NUMPY_PER_NODE * len(loop.nodes)
+    seconds = _NUMPY_PER_UPDATE + _NUMPY_PER_NODE * loop.calls
     for (per_example, is_product), work in loop.work_by_kind.items():
         rate = _NUMPY_PER_MULTIPLY_ADD if is_product else _NUMPY_PER_OPERATION
         seconds += rate * work * (batch_rows if per_example else 1)

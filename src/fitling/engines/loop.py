@@ -18,6 +18,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fitling.graph.node import FLOAT64, INT32, Array, Node, in_order, placeholder
+from fitling.graph.recurrence import scan
 from fitling.graph.reductions import contract, terms_in_sum
 from fitling.graph.transcendental import is_costly
 from fitling.graph.views import View
@@ -55,6 +56,11 @@ class Loop:
         return [node for node in self.nodes if node.op.sums_examples(node)]
 
     @functools.cached_property
+    def calls(self) -> int:
+        """How many operations an interpreter would run for one batch."""
+        return _calls(self.nodes)
+
+    @functools.cached_property
     def work_by_kind(self) -> Counter[tuple[bool, bool]]:
         """By whether it is done for each example, and whether it is in products."""
         work = Counter[tuple[bool, bool]]()
@@ -71,10 +77,18 @@ class Loop:
         return kinds[True, True] + kinds[True, False], kinds[False, True] + kinds[False, False]
 
 
+def _calls(nodes: Sequence[Node]) -> int:
+    return sum(
+        scan.steps(n) * _calls(in_order(n.attrs[0].outputs)) if n.op is scan else 1 for n in nodes
+    )
+
+
 def work_of(node: Node) -> int:
     """In units of a product's multiply-add. Other operations are slower: they load and store."""
     if node.op is contract:
         return node.size * terms_in_sum(node)
+    if node.op is scan:
+        return scan.steps(node) * sum(map(work_of, in_order(node.attrs[0].outputs)))
     if not node.inputs:
         return node.size * node.per_example * 8
     if isinstance(node.op, View):

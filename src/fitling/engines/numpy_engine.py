@@ -2,51 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from fitling.engines.loop import BATCH_ROWS, ROW, Batches, Loop, Runner, State, Task
 from fitling.engines.shuffle import shuffled_rows
-from fitling.graph.node import Array, Node, constant, in_order, value_of
-from fitling.graph.views import spread
+from fitling.graph.interpreter import Interpreter
+from fitling.graph.node import Array, Node
 
 _ELEMENTS_IN_A_BLOCK = 2**20
 _ROWS_SHUFFLED_AT_ONCE = 2**14
-
-
-class Interpreter:
-    """Computes nodes from given ones. Arrays have a leading axis: the examples, or 1 if shared."""
-
-    def __init__(self, given: Sequence[Node], wanted: Sequence[Node]) -> None:
-        order = in_order(wanted, stop_at=given)
-        slots = {node: slot for slot, node in enumerate([*given, *order])}
-        self._blank = [value_of(node)[None] if node.op is constant else None for node in order]
-        self._wanted = [slots[node] for node in wanted]
-        self._steps = [
-            (None if n.op is spread else n.op.numpy(n), [slots[s] for s in n.inputs], slots[n])
-            for n in order
-            if n.op is not constant
-        ]
-
-    def __call__(self, given: Sequence[Array], examples: int = 1) -> list[Array]:
-        values: list[Array] = [*given, *self._blank]  # type: ignore[list-item]
-        for function, sources, slot in self._steps:
-            if function is None:
-                shared = values[sources[0]]
-                values[slot] = np.broadcast_to(shared, (examples, *shared.shape[1:]))
-            else:
-                values[slot] = function(*[values[source] for source in sources])
-        return [values[slot] for slot in self._wanted]
-
-
-@np.errstate(all="ignore")
-def evaluate(wanted: Sequence[Node], given: Mapping[Node, Array]) -> list[Array]:
-    """The values of nodes, once. Only per-example arrays have a leading axis."""
-    examples = max([len(value) for node, value in given.items() if node.per_example], default=1)
-    arrays = [np.asarray(v if n.per_example else [v], n.dtype) for n, v in given.items()]
-    results = Interpreter(list(given), wanted)(arrays, examples)
-    return [v if node.per_example else v[0] for node, v in zip(wanted, results, strict=True)]
 
 
 class NumpyRunner(Runner):

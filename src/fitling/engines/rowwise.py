@@ -8,7 +8,7 @@ import numpy as np
 
 from fitling.engines import Hardware
 from fitling.engines.loop import Loop, Runner, State, Task
-from fitling.engines.numpy_engine import Interpreter
+from fitling.graph.interpreter import Interpreter
 from fitling.graph.node import Array, Node
 from fitling.graph.views import spread
 

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from fitling.errors import FitlingError
 from fitling.graph import elementwise as ew
 from fitling.graph.lookup import scatter_add
-from fitling.graph.node import BOOL, Node, constant, downstream, in_order, number_in
+from fitling.graph.node import BOOL, Node, constant, downstream, in_order, number_in, substitute
+from fitling.graph.recurrence import Nodes, scan_result, scanned, zeros_like
 from fitling.graph.reductions import contract, reduce, total
 from fitling.graph.traced import Traced, lift
 from fitling.graph.views import assemble, broadcast, reshape, spread
@@ -35,6 +36,7 @@ def pull_back(
     # What reaches a node from per-example uses is kept apart until it has been totalled.
     parts: dict[Node, list[Node]] = defaultdict(list)
     parts_by_example: dict[Node, list[Node]] = defaultdict(list)
+    of_results: dict[Node, dict[int, Node]] = defaultdict(dict)
     for node, seed in seeds.items():
         parts[node].append(broadcast(seed, node.shape))
 
@@ -43,6 +45,13 @@ def pull_back(
         return _added(collected) if collected else None
 
     for node in reversed(order):
+        if node.op is scan_result and node in varying and (cotangent := cotangent_of(node)):
+            of_results[node.inputs[0]][node.attrs[0]] = cotangent
+            continue
+        if node in of_results:
+            for source, part in _pull_back_scan(node, of_results[node], varying, sum_examples):
+                crosses = sum_examples and part.per_example and not source.per_example
+                (parts_by_example if crosses else parts)[source].append(part)
         if node not in varying or (cotangent := cotangent_of(node)) is None:
             continue
         for position, source in enumerate(node.inputs):
@@ -51,7 +60,67 @@ def pull_back(
             if (part := _pullback(node, cotangent, position)) is not None:
                 crosses = sum_examples and node.per_example and not source.per_example
                 (parts_by_example if crosses else parts)[source].append(_unstretched(part, source))
-    return [cotangent_of(node) or broadcast(constant(0, node.dtype), node.shape) for node in inputs]
+    return [cotangent_of(node) or zeros_like(node) for node in inputs]
+
+
+def _pull_back_scan(
+    loop: Node, cotangents: Mapping[int, Node], varying: set[Node], sum_examples: bool
+) -> list[tuple[Node, Node]]:
+    """A scan the other way, which computes each step again from the values carried into it."""
+    body, reverse = loop.attrs
+    value = dict(zip(body.placeholders, loop.inputs, strict=True))
+    sliced, captured = (
+        [n for n in names if value[n] in varying and n.dtype.kind == "f"]
+        for names in (body.sliced, body.captured)
+    )
+    # A shared value's slope is totalled as the steps go. Any other is carried along and added to.
+    totalled = [
+        name for name in captured if sum_examples and loop.per_example and not name.per_example
+    ]
+    gathered = [name for name in captured if name not in totalled]
+    count, seeded = len(body.carried), [k for k in cotangents if body.is_stack(k)]
+    terms: list[tuple[Node, Node]] = []
+
+    def step(carried: Nodes, slices: Nodes) -> tuple[list[Node], list[Node], list[Node]]:
+        own = body.carried + body.sliced
+        stand_ins = value | dict(zip(own, slices, strict=False))
+        results = substitute(body.results, stand_ins)
+        seeds: dict[Node, list[Node]] = defaultdict(list)
+        for k, seed in (*enumerate(carried[:count]), *zip(seeded, slices[len(own) :], strict=True)):
+            seeds[results[k]].append(seed)
+        wanted = [*body.carried, *sliced, *gathered, *totalled]
+        found = pull_back(
+            {n: _added(s) for n, s in seeds.items()},
+            [stand_ins[n] for n in wanted],
+            sum_examples=bool(totalled),
+        )
+        slope = dict(zip(wanted, found, strict=True))
+        terms[:] = [(name, term) for name in totalled for term in _terms(slope[name])]
+        added = [
+            ew.add(so_far, slope[name])
+            for so_far, name in zip(carried[count:], gathered, strict=True)
+        ]
+        return (
+            [*(slope[name] for name in body.carried), *added],
+            [slope[name] for name in sliced],
+            list({term: None for _, term in terms}),
+        )
+
+    starts = [cotangents.get(k) or zeros_like(name) for k, name in enumerate(body.carried)]
+    history = [scan_result(loop, len(body.outputs) + k) for k in range(count)]
+    arrays = [*history, *(value[name] for name in body.sliced), *(cotangents[k] for k in seeded)]
+    results = scanned(step, [*starts, *map(zeros_like, gathered)], arrays, not reverse)
+    names = [*body.carried, *gathered, *sliced]
+    sums = dict(zip({term: None for _, term in terms}, results[len(names) :], strict=True))
+    parts = [*zip(names, results, strict=False), *((name, sums[term]) for name, term in terms)]
+    return [(value[name], part) for name, part in parts]
+
+
+def _terms(slope: Node) -> list[Node]:
+    """The totals that a shared value's slope adds up."""
+    if slope.op is ew.add:
+        return [term for source in slope.inputs for term in _terms(source)]
+    return [slope] if slope.op.sums_examples(slope) else []
 
 
 def _pullback(node: Node, cotangent: Node, position: int) -> Node | None:

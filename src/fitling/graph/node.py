@@ -84,6 +84,8 @@ class Primitive:
     """
 
     attributes: ClassVar[tuple[str, ...]] = ()
+    folds: ClassVar[bool] = True
+    """Whether it may be computed at once when all its inputs are constants."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -129,7 +131,7 @@ class Primitive:
             foldable &= source.op is constant
         if per_example is not None:
             node.per_example = per_example
-        if foldable and node.size <= max(source.size for source in inputs):
+        if foldable and self.folds and node.size <= max(source.size for source in inputs):
             with np.errstate(all="ignore"):
                 folded = self.numpy(node)(*(value_of(source)[None] for source in inputs))
             return constant(folded[0], dtype)

@@ -138,6 +138,28 @@ def _splitting(function: Callable[..., Any]) -> Callable[..., list[Any]]:
 REWRITES.update(split=_splitting(np.split), array_split=_splitting(np.array_split))
 
 
+@rewrites("sliding_window_view")
+def _sliding_window_view(x: Traced, window_shape: Any, axis: Any = None) -> Traced:
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    for one_axis, width in zip(axes, np.atleast_1d(window_shape).tolist(), strict=True):
+        x = x.like(views.window(x.node, one_axis, width))
+    return x
+
+
+@rewrites("correlate")
+def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    a, v = as_floats([a, v])
+    if len(v) > len(a):
+        raise Untraceable("np.correlate and np.convolve trace with the longer array first.")
+    margins = {"valid": 0, "same": (len(v) // 2, (len(v) - 1) // 2), "full": len(v) - 1}[mode]
+    return _sliding_window_view(np.pad(a, margins), len(v)) @ v
+
+
+@rewrites("convolve")
+def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    return _correlate(a, v[::-1], mode)
+
+
 @rewrites("flip")
 def _flip(a: Traced, axis: Any = None) -> Any:
     axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,10 +22,11 @@ from fitling.graph.node import (
     placeholder,
     value_of,
 )
+from fitling.graph.recurrence import Body, scan, scan_result
 
 _TYPES = {dtype.name: dtype for dtype in (BOOL, INT32, FLOAT32, FLOAT64)}
 _TEXTS = {"name", "combine"}
-_FLAGS = {"per_example", "over_examples"}
+_FLAGS = {"per_example", "over_examples", "reverse"}
 
 
 def to_record(outputs: Sequence[Node]) -> dict[str, Any]:
@@ -34,10 +36,20 @@ def to_record(outputs: Sequence[Node]) -> dict[str, Any]:
         if node.op is constant:
             nodes.append(value_of(node))
             continue
-        attrs = [value.name if isinstance(value, np.dtype) else value for value in node.attrs]
+        attrs = map(_plain, node.attrs)
         named = dict(zip(node.op.attributes, attrs, strict=True))
         nodes.append([node.op.name, [number[source] for source in node.inputs], named])
     return {"nodes": nodes, "outputs": [number[node] for node in outputs]}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Body):
+        parts = vars(value).values()
+        return {
+            "counts": list(map(len, parts)),
+            "graph": to_record([n for part in parts for n in part]),
+        }
+    return value.name if isinstance(value, np.dtype) else value
 
 
 def from_record(record: Mapping[str, Any]) -> list[Node]:
@@ -50,13 +62,20 @@ def from_record(record: Mapping[str, Any]) -> list[Node]:
         if (op := PRIMITIVES[name]) is constant or set(attrs) != set(op.attributes):
             raise FitlingError(f"{name} has the wrong attributes")
         checked = {key: _attribute(key, value) for key, value in attrs.items()}
+        if op is not scan_result and any(nodes[source].op is scan for source in sources):
+            raise FitlingError("a scan is read as an array")
         nodes.append(op(*(nodes[source] for source in sources), **checked))
+    if any(nodes[output].op is scan for output in record["outputs"]):
+        raise FitlingError("a scan is read as an array")
     return [nodes[output] for output in record["outputs"]]
 
 
 def _attribute(key: str, value: Any) -> Any:
     if key == "dtype":
         return _TYPES[value]
+    if key == "body":
+        nodes = iter(from_record(value["graph"]))
+        return Body(*(tuple(itertools.islice(nodes, count)) for count in value["counts"]))
     if key in _TEXTS or key in _FLAGS:
         return str(value) if key in _TEXTS else bool(value)
     if isinstance(value, list | tuple):

@@ -160,6 +160,34 @@ class _Broadcast(View):
         return 0, tuple(s if n != 1 else 0 for s, n in zip(strides, lengths, strict=True))
 
 
+class _Window(View):
+    """Every run of `width` neighbours along an axis. The runs' own axis comes last."""
+
+    attributes = ("axis", "width")
+
+    def __call__(self, x: Node, axis: int, width: int) -> Node:
+        if not (0 <= axis < x.ndim and 0 < width <= x.shape[axis]):
+            raise FitlingError(f"A window of {width} does not fit along axis {axis} of {x.shape}.")
+        shape = (*x.shape[:axis], x.shape[axis] - width + 1, *x.shape[axis + 1 :], width)
+        return self.node((x,), (axis, width), shape, x.dtype)
+
+    def numpy(self, node: Node) -> Callable[..., Array]:
+        axis, width = node.attrs
+        return lambda x: np.lib.stride_tricks.sliding_window_view(x, width, axis + 1)
+
+    def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
+        (axis, width), shape = node.attrs, node.shape[:-1]
+        pieces = [reshape(cut(cotangent, (*whole(shape), (k, 1, 1))), shape) for k in range(width)]
+        regions = tuple(
+            (*whole(shape[:axis]), (k, 1, shape[axis]), *whole(shape[axis + 1 :]))
+            for k in range(width)
+        )
+        return assemble(*pieces, shape=node.inputs[0].shape, regions=regions)
+
+    def restride(self, node: Node, strides: Shape) -> tuple[int, Shape]:
+        return 0, (*strides, strides[node.attrs[0]])
+
+
 class _Hold(View):
     """The same value, which derivatives treat as a constant."""
 
@@ -225,6 +253,7 @@ reshape = _Reshape("reshape")
 transpose = _Transpose("transpose")
 cut = _Cut("cut")
 broadcast = _Broadcast("broadcast")
+window = _Window("window")
 hold = _Hold("hold")
 spread = _Spread("spread")
 assemble = _Assemble("assemble")

@@ -48,7 +48,7 @@ def rough_constant_loss(problem: DataProblem) -> float | None:
     some = problem.data[:: -(-problem.rows // _ROWS_FOR_A_FIRST_LOOK)]
     if some.weights is not None and not some.weights.any():
         return constant_loss(problem)
-    loss = constant_loss(replace(problem, data=some))
+    loss = constant_loss(replace(problem, data=some, spans=None))
     return loss if loss is None or problem.is_mean else loss * problem.rows / len(some)
 
 

@@ -35,6 +35,8 @@ class Problem:
     term: Node
     """One example's loss, or the whole loss where there are no data."""
     bounds: Mapping[Node, tuple[Array, Array]] = field(default_factory=dict)
+    spans: Array | None = None
+    """Where several θ are trained side by side: the first row and the row count for each."""
 
     @property
     def training_term(self) -> Node:
@@ -132,7 +134,7 @@ class DataProblem(Problem):
 
     @property
     def rows(self) -> int:
-        return len(self.data)
+        return len(self.data) if self.spans is None else int(self.spans[0, 1])
 
     @property
     def is_mean(self) -> bool:
@@ -261,7 +263,7 @@ class Meter:
         state = self._new_state(len(thetas[0]) if thetas else 1)
         for parameter, values in zip(self._problem.parameters, thetas, strict=True):
             state[parameter] = values
-        self.runner.run(state, Task(self._problem.arrays))
+        self.runner.run(state, Task(self._problem.arrays, spans=self._problem.spans))
         return state[LOSS_SUM] / self._divisor
 
     def loss(self, theta: Sequence[Array]) -> float:

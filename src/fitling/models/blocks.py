@@ -53,17 +53,17 @@ class Block:
         return trace(self, [x, *parameters], once=True).shape
 
 
-def _as_block(part: Block | Activation) -> Block:
+def as_block(part: Block | Activation) -> Block:
     if not callable(part):
         raise FitlingError(f"{part!r} is neither a block nor a function of one array.")
     return part if isinstance(part, Block) else Block(part, lambda shape: {})
 
 
-def _activated(x: Any, activation: Activation | None) -> Any:
+def activated(x: Any, activation: Activation | None) -> Any:
     return x if activation is None else activation(x)
 
 
-def _check_activation(activation: Any) -> None:
+def check_activation(activation: Any) -> None:
     if activation is not None and not callable(activation):
         raise FitlingError(f"An activation is a function, such as fl.relu, not {activation!r}.")
 
@@ -71,9 +71,9 @@ def _check_activation(activation: Any) -> None:
 def dense(width: int, activation: Activation | None = None) -> Block:
     """activation(W @ x + b) along the last axis, with W shaped (width, inputs)."""
     check_count("A layer's width", width)
-    _check_activation(activation)
+    check_activation(activation)
     return Block(
-        lambda x, W, b: _activated(np.atleast_1d(x) @ W.T + b, activation),
+        lambda x, W, b: activated(np.atleast_1d(x) @ W.T + b, activation),
         lambda shape: {"W": (width, shape[-1] if shape else 1), "b": (width,)},
     )
 
@@ -87,7 +87,7 @@ def dropout(rate: float) -> Block:
         dropped = with_chance(rate, np.shape(x)) if rate else None
         return x if dropped is None else np.where(dropped, 0, x * (1 / (1 - rate)))
 
-    return _as_block(drop)
+    return as_block(drop)
 
 
 def embedding(count: int, width: int) -> Block:
@@ -133,7 +133,7 @@ class _Stack(Block):
 
 def stack(*blocks: Block | Activation) -> Block:
     """Blocks, or plain functions of one array, applied in turn. Names are numbered: W1, b1, W2..."""
-    parts = [_as_block(block) for block in blocks]
+    parts = [as_block(block) for block in blocks]
     return _Stack(
         [b for part in parts for b in (part.blocks if isinstance(part, _Stack) else [part])]
     )

@@ -19,7 +19,11 @@ from fitling.models.model import Model
 
 class Predictor:
     def __init__(self, model: Model, theta: Mapping[str, Array], hardware: Hardware) -> None:
-        self.model, self.theta, self.hardware = model, dict(theta), hardware
+        self.model, self.theta, self.hardware = (
+            model,
+            {name: theta[name] for name in model.parameters},
+            hardware,
+        )
         self.values = {node: theta[name] for name, node in model.parameters.items()}
         self._rowwise = Rowwise([model.x], [model.output], self.values, hardware)
 

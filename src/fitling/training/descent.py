@@ -117,7 +117,14 @@ class Descent:
         if end_epoch > self.log.shape[1]:
             self.log = np.concatenate([self.log, np.zeros((len(self.log), end_epoch))], axis=1)
         self.runner.run(
-            self.state, Task(self.problem.arrays, count, done, log=self.log[:, first_epoch:])
+            self.state,
+            Task(
+                self.problem.arrays,
+                count,
+                done,
+                log=self.log[:, first_epoch:],
+                spans=self.problem.spans,
+            ),
         )
         if not np.isfinite(self.log[:, first_epoch:end_epoch]).all():
             raise diverged(int(np.argmin(np.isfinite(self.log).all(axis=0))) + 1)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fitling.engines.numpy_engine import evaluate
+from fitling.graph.interpreter import evaluate
 from fitling.graph import elementwise as ew
 from fitling.graph.derivatives import jacobian_row
 from fitling.graph.node import Array, Node, constant, in_order

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fitling.engines.numpy_engine import evaluate
+from fitling.graph.interpreter import evaluate
 from fitling.graph import elementwise as ew
 from fitling.graph import transcendental
 from fitling.graph.lookup import take

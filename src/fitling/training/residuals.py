@@ -12,7 +12,7 @@ import numpy as np
 
 from fitling.engines import Hardware
 from fitling.engines.loop import Batches, Loop, Runner, State, Task
-from fitling.engines.numpy_engine import Interpreter
+from fitling.graph.interpreter import Interpreter
 from fitling.engines.rowwise import Rowwise
 from fitling.graph import elementwise as ew
 from fitling.graph.derivatives import jacobian_row

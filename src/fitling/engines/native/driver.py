@@ -27,7 +27,7 @@ from fitling.engines.native.job import Field, Job
 from fitling.engines.native.kernels import Kernel, Setting
 from fitling.engines.native.memory import Access, Layout, Space
 from fitling.engines.native.planner import Plan, Tiling
-from fitling.engines.native.steps import Step
+from fitling.engines.native.steps import Repeat, Step
 from fitling.engines.shuffle import scrambled
 from fitling.graph import elementwise as ew
 from fitling.graph.node import BOOL, FLOAT32, FLOAT64, INT32, INT64, Node
@@ -144,7 +144,7 @@ class Driver:
         else:
             job.code.call(self.share, [job.address, function])
 
-    def _shared_stage(self, job: Job, steps: Sequence[Step]) -> None:
+    def _shared_stage(self, job: Job, steps: Sequence[Step | Repeat]) -> None:
         for divided, run in itertools.groupby(steps, lambda step: step.divided):
             for group in [[step] for step in run] if divided else [list(run)]:
                 with self._part_function() as setting:
@@ -199,13 +199,37 @@ class Driver:
         code.blocks(tile, lanes, one_vector)
 
     def _emit(
-        self, setting: Setting, steps: Sequence[Step], block_of: Value, is_first_tile: Value = None
+        self,
+        setting: Setting,
+        steps: Sequence[Step | Repeat],
+        block_of: Value,
+        is_first_tile: Value = None,
+        positions: Sequence[Value] = (),
     ) -> None:
+        """`positions` says where each of the scans around these steps stands."""
         code, job = setting.code, setting.job
         bases = {space: _base(job, block_of, space) for space in Space}
+
+        def pointer_to(access: Access) -> Value:
+            pointer = code.advance(bases[access.buffer.space], access.byte_offset)
+            for depth, stride in access.drift:
+                pointer = code.advance(
+                    pointer, code.times(positions[depth], stride), access.layout.dtype
+                )
+            return pointer
+
+        def repeat(scan: Repeat, k: Value) -> None:
+            position = code.plus(scan.count - 1, code.times(k, -1)) if scan.reverse else k
+            self._emit(setting, scan.steps, block_of, is_first_tile, [*positions, position])
+
         for step in steps:
-            layouts = tuple(access.layout for access in step.arrays)
-            pointers = [code.advance(bases[a.buffer.space], a.byte_offset) for a in step.arrays]
+            if isinstance(step, Repeat):
+                code.loop(step.count, functools.partial(repeat, step))
+                continue
+            layouts, pointers = (
+                tuple(a.layout for a in step.arrays),
+                list(map(pointer_to, step.arrays)),
+            )
             with code.if_then(is_first_tile) if step.first_tile_only else contextlib.nullcontext():
                 if step.is_tiny:
                     step.kernel.emit(

@@ -51,6 +51,8 @@ class Access:
     buffer: Buffer
     offset: int
     layout: Layout
+    drift: tuple[tuple[int, int], ...] = ()
+    """Inside scans: for each by its depth, the elements by which the array moves with each step."""
 
     @property
     def strides(self) -> Shape:
@@ -66,7 +68,13 @@ class Access:
 
     def part_of(self, offset: int, strides: Shape) -> Access:
         layout = replace(self.layout, strides=strides, padded_length=0)
-        return Access(self.buffer, self.offset + offset, layout)
+        return Access(self.buffer, self.offset + offset, layout, self.drift)
+
+    def sliced(self, depth: int) -> Access:
+        """The slice along the first axis at which the scan at this depth stands."""
+        return replace(
+            self.part_of(0, self.strides[1:]), drift=(*self.drift, (depth, self.strides[0]))
+        )
 
     def as_array(self, block: Array, shape: Shape) -> Array:
         """A NumPy view of the array, in each row of a block of bytes."""

@@ -11,7 +11,8 @@ from fitling.engines.native import target as targets
 from fitling.engines.native.driver import Driver
 from fitling.engines.native.jit import Library, compiling
 from fitling.engines.native.memory import power_of_two_from
-from fitling.engines.native.planner import Planner, Tiling, is_literal
+from fitling.engines.native.lowering import is_literal
+from fitling.engines.native.planner import Tiling, plan_for
 from fitling.graph.node import FLOAT64, constant
 from fitling.graph.reductions import contract
 
@@ -22,7 +23,7 @@ WORK_WORTH_A_THREAD = 220_000
 
 class Program:
     def __init__(self, loop: Loop, tiling: Tiling) -> None:
-        plan = Planner(loop, tiling).plan()
+        plan = plan_for(loop, tiling)
         self._library = Library(Driver(loop, plan, tiling).write(), tiling.target)
         self.sizes, self.state, self.constants = plan.sizes, plan.state, plan.constants
         self.run = self._library.function("run", 1)

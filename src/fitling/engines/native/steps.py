@@ -34,6 +34,20 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Repeat:
+    """A scan's steps, run once for each position along its arrays."""
+
+    count: int
+    reverse: bool
+    steps: Sequence[Step | Repeat]
+    divided = False
+
+    @property
+    def arrays(self) -> tuple[Access, ...]:
+        return tuple(access for step in self.steps for access in step.arrays)
+
+
+@dataclass(frozen=True)
 class Reduction:
     """Each factor has strides for the result's axes, and then for the summed ones."""
 
@@ -124,7 +138,7 @@ class Steps:
         moving = [factor for factor in reduction.factors if factor.strides[last]]
         if (
             len(reduction.factors) != 2
-            or len(moving) != 1
+            or [factor.strides[-1] for factor in moving] != [1]
             or not self._turning_pays(lengths, reduction)
         ):
             return [self._fold(lengths, reduction, [output, is_first])]

@@ -1,0 +1,76 @@
+"""Default models on raw tables, beside LightGBM and RealMLP. Every fifth row is held out."""
+
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import log_loss, root_mean_squared_error
+
+HEADLESS = {"header": None, "skipinitialspace": True, "na_values": "?"}
+TABLES = {
+    "housing": ("tables/housing.csv", {}, "median_house_value", []),
+    "concrete": ("tables/concrete.csv", {}, -1, []),
+    "white wine": ("tables/winequality-white.csv", {"sep": ";"}, "quality", []),
+    "bike-hour": ("series/bike-hour.csv", {}, "cnt", ["instant", "dteday", "casual", "registered"]),
+    "Adult": ("tables/adult-train.csv", HEADLESS, -1, []),
+    "letters": ("tables/letter-recognition.csv", HEADLESS, 0, []),
+    "Titanic": ("tables/titanic.csv", {}, "Survived", []),
+}
+CLASSIFIED = {"Adult", "letters", "Titanic"}
+
+
+def load(data_folder, name):
+    file, options, target, dropped = TABLES[name]
+    table = pd.read_csv(Path(data_folder, file), **options).rename(columns=str)
+    target = table.columns[target] if isinstance(target, int) else target
+    return table.drop(columns=[target, *dropped]), table[target].to_numpy()
+
+
+def for_peers(table, fills_gaps):
+    """Peers need categories marked, and identifiers taken out by hand."""
+    table = table.drop(columns=["PassengerId", "Name", "Ticket", "Cabin"], errors="ignore")
+    text = table.select_dtypes(exclude="number").columns
+    table = table.fillna(dict.fromkeys(text, "missing")).astype(dict.fromkeys(text, "category"))
+    return table.fillna(table.median(numeric_only=True)) if fills_gaps else table
+
+
+def fitling(classifies, table):
+    import fitling as fl
+
+    return fl.Classifier() if classifies else fl.Regressor(), table
+
+
+def lightgbm(classifies, table):
+    from lightgbm import LGBMClassifier, LGBMRegressor
+
+    return (LGBMClassifier if classifies else LGBMRegressor)(verbose=-1), for_peers(table, False)
+
+
+def realmlp(classifies, table):
+    from pytabkit import RealMLP_TD_Classifier, RealMLP_TD_Regressor
+
+    if classifies:
+        # Its documentation advises these two settings where log loss is the measure.
+        model = RealMLP_TD_Classifier(random_state=0, val_metric_name="cross_entropy", use_ls=False)
+    else:
+        model = RealMLP_TD_Regressor(random_state=0)
+    return model, for_peers(table, True)
+
+
+def measure(data_folder, name, contender):
+    """RMSE or log loss on the held-out rows, and the seconds that fitting took."""
+    table, y = load(data_folder, name)
+    model, table = contender(name in CLASSIFIED, table)
+    table.columns = (
+        [f"c{k}" for k in range(table.shape[1])] if contender is lightgbm else table.columns
+    )
+    held_out = np.arange(len(y)) % 5 == 4
+    with warnings.catch_warnings(action="ignore"):
+        began = time.perf_counter()
+        model.fit(table[~held_out], y[~held_out])
+        seconds = time.perf_counter() - began
+        if name in CLASSIFIED:
+            return log_loss(y[held_out], model.predict_proba(table[held_out])), seconds
+        return root_mean_squared_error(y[held_out], model.predict(table[held_out])), seconds

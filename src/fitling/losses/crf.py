@@ -1,0 +1,101 @@
+"""A linear-chain conditional random field, in plain NumPy over `scan`.
+
+A path's score adds up `scores[t, tag]` for each item, and `transitions[tag, next_tag]` for each
+step. Transitions have one more row and column than there are tags: the last of each stands for the
+edge of the sequence. Items that are not live are gaps, which part one sequence from the next.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fitling.graph.traced import held
+from fitling.losses.loss import Loss
+from fitling.models.blocks import Block, as_block, lookup
+from fitling.models.recurrence import scan
+
+IMPOSSIBLE = -1e20
+"""A score that no path recovers from. Unlike -inf, it can be subtracted from itself."""
+
+
+def _with_edge(scores: Any, is_live: Any) -> tuple[Any, Any]:
+    """The scores with the edge as one more tag, which every gap must take, and those of a start."""
+    column = np.reshape(is_live, (-1, 1))
+    edged = np.concatenate(
+        [np.where(column, scores, IMPOSSIBLE), np.where(column, IMPOSSIBLE, 0)], axis=1
+    )
+    return edged, np.append(np.full(np.shape(scores)[1], IMPOSSIBLE), 0)
+
+
+def log_partition(scores: Any, transitions: Any, is_live: Any) -> Any:
+    """The log of the sum of exp(score) over all paths. Its gradient is the marginals."""
+
+    def step(reach: Any, item: Any) -> tuple[Any, Any]:
+        reach = np.logaddexp.reduce(reach[:, None] + transitions, axis=0) + item
+        # Taking the peak out at each step keeps long sequences within a float's precision.
+        peak = held(np.max(reach))
+        return reach - peak, peak
+
+    edged, start = _with_edge(scores, is_live)
+    reach, peaks = scan(step, start, edged)
+    return np.logaddexp.reduce(reach + transitions[:, -1]) + np.sum(peaks)
+
+
+def path_score(scores: Any, transitions: Any, tags: Any) -> Any:
+    """Tags count from 0, and -1 marks a gap."""
+    count = np.shape(scores)[1]
+    states = np.concatenate([[count], np.where(tags < 0, count, tags), [count]])
+    steps = lookup(np.ravel(transitions), states[:-1] * (count + 1) + states[1:])
+    return np.sum(np.where(tags[:, None] == np.arange(count), scores, 0)) + np.sum(steps)
+
+
+def best_path(scores: Any, transitions: Any, is_live: Any) -> Any:
+    """Viterbi's path: the tag of each item, with the number of tags standing for a gap."""
+
+    def forward(reach: Any, item: Any) -> tuple[Any, Any]:
+        ways = reach[:, None] + transitions
+        reach = np.max(ways, axis=0) + item
+        return reach - np.max(reach), np.argmax(ways, axis=0)
+
+    edged, start = _with_edge(scores, is_live)
+    reach, came_from = scan(forward, start, edged)
+    last = np.argmax(reach + transitions[:, -1])
+    return scan(lambda tag, origins: (lookup(origins, tag), tag), last, came_from, reverse=True)[1]
+
+
+def crf(block: Block) -> Block:
+    """Puts learnt transitions on top of a block that scores each tag for each item.
+
+    The output holds the scores and then the transitions, as `crf_loss` and `unpacked` take it.
+    """
+    block = as_block(block)
+
+    def packed(x: Any, *theta: Any) -> Any:
+        scores = block(x, *theta[:-1])
+        return np.concatenate(
+            [np.concatenate([scores, np.zeros((len(scores), 1))], axis=1), theta[-1]]
+        )
+
+    return Block(
+        packed,
+        lambda shape: (
+            block.shapes(shape) | {"transitions": (block.output_shape(shape)[-1] + 1,) * 2}
+        ),
+    )
+
+
+def unpacked(output: Any) -> tuple[Any, Any]:
+    """The scores and the transitions in the output of a `crf` block."""
+    items = len(output) - np.shape(output)[1]
+    return output[:items][:, :-1], output[items:]
+
+
+def _negative_log_likelihood(output: Any, tags: Any) -> Any:
+    scores, transitions = unpacked(output)
+    return log_partition(scores, transitions, tags >= 0) - path_score(scores, transitions, tags)
+
+
+crf_loss = Loss(_negative_log_likelihood, name="negative log-likelihood")
+"""For a `crf` block. A row of y holds a tag for each item, with -1 where there is no item."""

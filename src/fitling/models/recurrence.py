@@ -1,0 +1,96 @@
+"""`scan`, for writing a recurrence."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fitling.errors import FitlingError
+from fitling.graph.recurrence import Nodes, scanned
+from fitling.graph.traced import Traced, contains_traced, converted, lift, lifted
+
+
+def _parts(value: Any) -> tuple[Any, ...]:
+    return () if value is None else value if isinstance(value, tuple) else (value,)
+
+
+def _like(pattern: Any, parts: Any) -> Any:
+    return None if pattern is None else tuple(parts) if isinstance(pattern, tuple) else parts[0]
+
+
+def scan(
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    carry: Any,
+    xs: Any,
+    *,
+    length: Any = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Runs `carry, y = step(carry, x)` for each x along the first axis of xs.
+
+    Returns the last carry and the stacked ys. Each of carry, xs and y is an array or a tuple of
+    them, and y may be None. Steps from `length` on leave the carry alone, and give zeros.
+    """
+    if length is not None:
+        positions = np.arange(len(_parts(xs)[0]))
+        return scan(_until(step, length, xs), carry, (positions, *_parts(xs)), reverse=reverse)
+    if not contains_traced([carry, xs]):
+        return _unrolled(step, carry, xs, reverse)
+    values = lifted([*_parts(carry), *_parts(xs)])
+    real = max((value.real for value in values), key=lambda dtype: dtype.itemsize)
+    starts, arrays = (
+        [converted(v, real) for v in values[: len(_parts(carry))]],
+        values[len(_parts(carry)) :],
+    )
+    y = None
+
+    def on_nodes(carried: Nodes, sliced: Nodes) -> tuple[list[Any], list[Any], list[Any]]:
+        nonlocal y
+        current, x = ([Traced(node, real) for node in nodes] for nodes in (carried, sliced))
+        new, y = _checked(step(_like(carry, current), _like(xs, x)), carry)
+        new = [converted(lift(part, x[0]), real).node for part in _parts(new)]
+        if [node.shape for node in new] != [node.shape for node in carried]:
+            raise FitlingError(
+                f"The step turns a carry of shapes {[n.shape for n in carried]} into {[n.shape for n in new]}. "
+                "Start it in its final shape, as in np.zeros(width)."
+            )
+        return new, [lift(part, x[0]).node for part in _parts(y)], []
+
+    results = [
+        Traced(n, real)
+        for n in scanned(on_nodes, [v.node for v in starts], [a.node for a in arrays], reverse)
+    ]
+    return _like(carry, results[: len(starts)]), _like(y, results[len(starts) :])
+
+
+def _checked(result: Any, carry: Any) -> tuple[Any, Any]:
+    if (
+        not isinstance(result, tuple)
+        or len(result) != 2
+        or len(_parts(result[0])) != len(_parts(carry))
+    ):
+        raise FitlingError(
+            "A scan's step returns (carry, y), with a carry like the first; y may be None."
+        )
+    return result
+
+
+def _unrolled(step: Callable[..., Any], carry: Any, xs: Any, reverse: bool) -> tuple[Any, Any]:
+    rows, direction = list(zip(*_parts(xs), strict=True)), -1 if reverse else 1
+    ys = []
+    for row in rows[::direction]:
+        carry, y = _checked(step(carry, _like(xs, row)), carry)
+        ys.append(y)
+    stacks = [np.stack(column) for column in zip(*map(_parts, ys[::direction]), strict=True)]
+    return carry, _like(ys[0] if ys else None, stacks)
+
+
+def _until(step: Callable[..., Any], length: Any, xs: Any) -> Callable[..., Any]:
+    def masked(carry: Any, row: tuple[Any, ...]) -> tuple[Any, Any]:
+        is_live, (new, y) = row[0] < length, _checked(step(carry, _like(xs, row[1:])), carry)
+        kept = [np.where(is_live, *pair) for pair in zip(_parts(new), _parts(carry), strict=True)]
+        return _like(carry, kept), _like(y, [np.where(is_live, part, 0) for part in _parts(y)])
+
+    return masked

@@ -1,0 +1,142 @@
+"""From a raw table to a matrix: which columns to use, and what number each cell becomes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fitling.errors import FitlingError
+from fitling.files.cells import Column, Kind
+from fitling.graph.node import Array
+from fitling.tasks.frames import column, finite_numbers
+from fitling.training.scaling import centre_and_spread
+
+_MOST_CATEGORIES = 2000
+_FEW_CATEGORIES = 20
+_LEAST_ROWS_TO_JUDGE = 20
+_NAMES_AN_IDENTIFIER = re.compile(
+    r"(?i:(^|[\s_.])(id|index|idx|key|uuid|no|nr|row|instant)\.?$|^id[\s_.]|^unnamed)|[a-z](Id|ID|No)$"
+)
+DATE_FEATURES = ("day", "day of year", "day of week", "hour")
+UNKNOWN = 0
+"""The code of a category that is missing, rare, or was not seen in training."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A column in use."""
+
+    name: str
+    kind: Kind
+    levels: list[str] = field(default_factory=list)
+    """A category's values. Their codes count from 1."""
+    day_first: bool | None = None
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The matrix has the numbers first, with NaN for gaps, and then the categories' codes."""
+
+    sources: list[Source]
+    dropped: dict[str, str]
+
+    @classmethod
+    def learn(
+        cls, frame: pd.DataFrame, keep: Sequence[str] = (), has_names: bool = True
+    ) -> Encoding:
+        sources, dropped = [], {}
+        for name in frame.columns:
+            cells = column(frame, name)
+            kind = cells.kind()
+            may_identify = has_names and name not in keep and len(frame) >= _LEAST_ROWS_TO_JUDGE
+            if kind == "category":
+                counts = pd.Series(cells.labels()).value_counts(dropna=False)
+                present = counts[counts.index.notna()]
+                reason = _unusable(len(present), len(counts))
+                if may_identify and len(present) > max(present.sum() / 2, _FEW_CATEGORIES):
+                    reason = f"an identifier or free text: {len(present):,} values in {present.sum():,} rows"
+                common = present if len(present) <= _FEW_CATEGORIES else present[present > 1]
+                by_count = sorted(common.index, key=lambda level: (-common[level], level))
+                source = Source(name, kind, sorted(by_count[:_MOST_CATEGORIES]))
+            else:
+                values = finite_numbers(cells) if kind == "number" else _date_features(cells)[0]
+                known = values[~np.isnan(values)]
+                varies = bool(known.size and centre_and_spread(known)[1] > 0)
+                reason = _unusable(len(known), 1 + (varies or len(known) < len(values)))
+                if (
+                    may_identify
+                    and kind == "number"
+                    and _is_identifier(name, values, frame.shape[1])
+                ):
+                    reason = "an identifier: a different whole number in each row"
+                source = Source(name, kind, day_first=cells.day_first() if kind == "date" else None)
+            if reason:
+                dropped[name] = reason
+            else:
+                sources.append(source)
+        return cls(sorted(sources, key=lambda source: source.kind == "category"), dropped)
+
+    @property
+    def category_counts(self) -> list[int]:
+        return [len(source.levels) + 1 for source in self.sources if source.kind == "category"]
+
+    @property
+    def origins(self) -> list[str]:
+        """For each column of the matrix, the table's column that it comes from."""
+        return [s.name for s in self.sources for _ in (DATE_FEATURES if s.kind == "date" else [0])]
+
+    def matrix(self, frame: pd.DataFrame) -> tuple[Array, dict[str, int]]:
+        """The rows as numbers, and for each column how many hold a category that is not known."""
+        features: list[Array] = []
+        unknown: dict[str, int] = {}
+        for source in self.sources:
+            cells = column(frame, source.name, source.day_first)
+            if source.kind == "number":
+                features.append(finite_numbers(cells))
+            elif source.kind == "date":
+                features += _date_features(cells)
+            else:
+                labels = cells.labels()
+                features.append(pd.Index(source.levels, dtype=object).get_indexer(labels) + 1.0)
+                if count := int(np.sum((features[-1] == UNKNOWN) & pd.notna(labels))):
+                    unknown[source.name] = count
+        # With no column in use, one of zeros stands in, and the model is the constant guess.
+        return np.stack(features or [np.zeros(len(frame))], axis=1), unknown
+
+    def to_record(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Encoding:
+        sources = [Source(**source) for source in record["sources"]]
+        if any(len(set(source.levels)) != len(source.levels) for source in sources):
+            raise FitlingError("a category is listed twice")
+        return cls(sources, dict(record["dropped"]))
+
+
+def _unusable(present: int, distinct: int) -> str | None:
+    return "empty" if not present else "constant" if distinct < 2 else None
+
+
+def _is_identifier(name: str, values: Array, columns: int) -> bool:
+    if not np.array_equal(values, np.rint(values)) or len(np.unique(values)) < len(values):
+        return False
+    # A count of the rows in a narrow table is more likely an axis, such as time or dose.
+    counts_rows = (
+        values.min() <= 5 and values.max() < 1.5 * len(values) and (np.diff(values) > 0).all()
+    )
+    return bool(columns > 1 and _NAMES_AN_IDENTIFIER.search(name)) or bool(
+        counts_rows and columns > 3
+    )
+
+
+def _date_features(cells: Column) -> list[Array]:
+    moments = pd.Series(cells.dates())
+    days = (moments - pd.Timestamp(0)) / pd.Timedelta(days=1)
+    parts = days, moments.dt.dayofyear, moments.dt.dayofweek, days % 1 * 24
+    return [part.to_numpy(float, na_value=np.nan) for part in parts]
