@@ -62,17 +62,27 @@ def test_numpy_engine_matches_plain_numpy_and_finite_differences(seed):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_native_engine_matches_numpy_engine(seed, vector_width, request, monkeypatch):
-    rng = np.random.default_rng([seed, len(request.node.callspec.id), *request.node.name.encode()])
+    if seed % 2:
+        monkeypatch.setattr(program, "WORK_WORTH_A_THREAD", 1)
+    check_against_numpy_engine(
+        "native", seed, np.random.default_rng(list(request.node.name.encode()))
+    )
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_jax_engine_matches_numpy_engine(seed):
+    check_against_numpy_engine("jax", seed, np.random.default_rng(seed))
+
+
+def check_against_numpy_engine(engine, seed, rng):
     function, x_shape, theta = random_function(rng)
     dtype = np.float32 if seed % 3 == 0 else np.float64
     x = rng.normal(size=(rng.choice([1, 2, 7, 64, 101, 300]), *x_shape)).astype(dtype)
     batches = Batches(rng.choice([None, 1, 3, 13, 32, 67, 200, 1000]), seed)
-    if seed % 2:
-        monkeypatch.setattr(program, "WORK_WORTH_A_THREAD", 1)
     loop = descent_loop(function, x_shape, theta, dtype, rate=1e-4)
 
     expected = run("numpy", loop, x, theta, batches, 4)
-    actual = run("native", loop, x, theta, batches, 4)
+    actual = run(engine, loop, x, theta, batches, 4)
 
     tolerance = 2e-3 if dtype == np.float32 else 1e-9
     np.testing.assert_allclose(actual[0], expected[0], rtol=tolerance, atol=tolerance)
@@ -113,7 +123,7 @@ def test_shuffle_puts_any_row_anywhere_and_parts_neighbours():
     assert abs(np.corrcoef(long_order[1:], long_order[:-1])[0, 1]) < 0.02
 
 
-@pytest.mark.parametrize("engine", ["numpy", "native"])
+@pytest.mark.parametrize("engine", ["numpy", "native", "jax"])
 def test_states_that_swap_both_see_the_old_values(engine):
     a, b = placeholder("a", (3, 3), float), placeholder("b", (3, 3), float)
     loop = Loop((), (a, b), ((a, (Traced(b) + Traced(a).T).node), (b, a)))

@@ -7,7 +7,9 @@ from fitling.api.fitting import fit, minimize
 from fitling.api.many import Fits, fit_many
 from fitling.api.result import Fit
 from fitling.api.scipy_style import curve_fit
+from fitling.api.search import accuracy, search
 from fitling.errors import FitlingError
+from fitling.losses.crf import crf, crf_loss
 from fitling.losses.loss import (
     Loss,
     cross_entropy_loss,
@@ -26,6 +28,8 @@ from fitling.models.examples import lagged
 from fitling.models.parameters import unknown
 from fitling.models.recurrence import scan
 from fitling.models.signals import conv1d, residual, signal_mean
+from fitling.tasks.export import export
+from fitling.tasks.loading import load
 from fitling.training.optimizers import (
     Optimizer,
     adam,
@@ -39,12 +43,73 @@ from fitling.training.optimizers import (
 
 if TYPE_CHECKING:
     from fitling.tasks.estimators import Classifier, Regressor
+    from fitling.tasks.forecaster import Forecaster
+    from fitling.tasks.tagger import Tagger
+
+__all__ = [
+    "Block",
+    "Classifier",
+    "Fit",
+    "FitlingError",
+    "Fits",
+    "Forecaster",
+    "Loss",
+    "Optimizer",
+    "Regressor",
+    "Tagger",
+    "accuracy",
+    "adam",
+    "conv1d",
+    "cosine_decay",
+    "crf",
+    "crf_loss",
+    "cross_entropy_loss",
+    "curve_fit",
+    "dense",
+    "dropout",
+    "embedding",
+    "exponential_decay",
+    "export",
+    "fit",
+    "fit_many",
+    "gradient",
+    "hard_sigmoid",
+    "huber_loss",
+    "kl_loss",
+    "l2_loss",
+    "lagged",
+    "lbfgs",
+    "levenberg_marquardt",
+    "load",
+    "lookup",
+    "mae_loss",
+    "minimize",
+    "mse_loss",
+    "poisson_loss",
+    "quantile_loss",
+    "relu",
+    "residual",
+    "rmsprop",
+    "scan",
+    "search",
+    "sgd",
+    "sigmoid",
+    "signal_mean",
+    "softmax",
+    "stack",
+    "unknown",
+]
 
 # These bring in pandas or scikit-learn, so they load when they are first used.
-_LAZY = {"Classifier": "tasks.estimators", "Regressor": "tasks.estimators"}
+_LAZY = {
+    "Classifier": "estimators",
+    "Regressor": "estimators",
+    "Forecaster": "forecaster",
+    "Tagger": "tagger",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'fitling' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"fitling.{_LAZY[name]}"), name)
+    return getattr(importlib.import_module(f"fitling.tasks.{_LAZY[name]}"), name)

@@ -1,6 +1,7 @@
 """The one kind of error that Fitling raises on purpose."""
 
 import difflib
+import importlib
 import numbers
 from collections.abc import Iterable
 
@@ -21,3 +22,14 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def check_count(what: str, value: object, least: int = 1) -> None:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
         raise FitlingError(f"{what} must be a whole number from {least} up, not {value!r}.")
+
+
+def require(package: str, purpose: str, extra: str) -> None:
+    """Refuses to go on without an optional package, and says how to get it."""
+    try:
+        importlib.import_module(package)
+    except ImportError as error:
+        raise FitlingError(
+            f'{purpose} needs the package {package}. In Fitling\'s folder, run: pip install ".[{extra}]" '
+            f"(or anywhere: pip install {package})"
+        ) from error

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-
 from fitling.api.remarks import remarks
 from fitling.api.result import Fit
 from fitling.api.setup import by_name_only, controls_for, given_values, with_bounds, with_fixed
 from fitling.engines import Hardware
 from fitling.errors import FitlingError
+from fitling.files.atomic import PathLike
 from fitling.graph.node import FLOAT32, FLOAT64, value_of
 from fitling.losses.baseline import is_no_better_than_constant
 from fitling.losses.data import Data
@@ -51,15 +51,18 @@ def fit(
     engine: str = "auto",
     threads: int | None = None,
     progress: bool | None = None,
+    checkpoint: PathLike | None = None,
+    client: Any = None,
 ) -> Fit:
     """Finds the θ at which `model(x, *theta)` is closest to y.
 
     The model is a NumPy function of one example, a block, or a formula. Fitling guesses whatever
     `theta` leaves out. With no `optimizer` it also picks the method, the batches and when to stop;
     with an optimizer and `epochs` or `updates` it does exactly that. `validation` is a pair (x, y)
-    or a share of the rows; the θ that does best on it is returned.
+    or a share of the rows; the θ that does best on it is returned. A descent that is given a
+    `checkpoint` file resumes from it. With a Dask `client`, workers sum a full-batch fit's rows.
     """
-    controls = controls_for(engine, threads, seed)
+    controls = controls_for(engine, threads, seed, client, checkpoint)
     bounds, fixed = (
         by_name_only(bounds, "bounds", "{'k': (0, np.inf)}"),
         by_name_only(fixed, "fixed", "{'c': 0}"),
@@ -92,39 +95,40 @@ def minimize(
     objective: Objective | Callable[..., Any],
     theta: Any = None,
     optimizer: Any = None,
-    *,
+    **options: Any,
+) -> Fit:
+    """Improves θ on an objective, or on any plain function `f(*theta)` that returns a number.
+
+    The options are those of `fit`, less the ones about data where there are none.
+    """
+    if not isinstance(objective, Objective):
+        return _minimize_function(objective, theta, optimizer, **options)
+    options = {
+        "loss": objective.loss,
+        "weights": objective.weights,
+        "optimizer": optimizer,
+        **options,
+    }
+    return fit(objective.model, objective.x, objective.y, theta, **options)
+
+
+def _minimize_function(
+    function: Callable[..., Any],
+    theta: Any,
+    optimizer: Any,
     bounds: Mapping[str, Any] | None = None,
     epochs: int | None = None,
     updates: int | None = None,
-    batch_size: int | None = None,
     seed: int = 0,
     engine: str = "auto",
     threads: int | None = None,
     progress: bool | None = None,
+    checkpoint: PathLike | None = None,
 ) -> Fit:
-    """Improves θ on an objective, or on any plain function `f(*theta)` that returns a number."""
-    if isinstance(objective, Objective):
-        return fit(
-            objective.model,
-            objective.x,
-            objective.y,
-            theta,
-            loss=objective.loss,
-            weights=objective.weights,
-            optimizer=optimizer,
-            bounds=bounds,
-            epochs=epochs,
-            updates=updates,
-            batch_size=batch_size,
-            seed=seed,
-            engine=engine,
-            threads=threads,
-            progress=progress,
-        )
-    problem, start = problem_of(objective, theta)
+    problem, start = problem_of(function, theta)
     problem = with_bounds(problem, start, by_name_only(bounds, "bounds", "{'k': (0, np.inf)}"))
-    request = Request(optimizer, epochs, updates, batch_size)
-    return _run(problem, start, request, controls_for(engine, threads, seed), progress)
+    controls = controls_for(engine, threads, seed, checkpoint=checkpoint)
+    return _run(problem, start, Request(optimizer, epochs, updates), controls, progress)
 
 
 def _run(
@@ -164,7 +168,7 @@ def result_of(problem: Problem, outcome: Outcome, hardware: Hardware) -> Fit:
         outcome.uncertainty,
         loss.targets if loss else "any",
         outcome.path,
-        problem.data[:: -(-problem.rows // _MOST_ROWS_DRAWN)]
+        replace(problem, data=problem.data[:: -(-problem.rows // _MOST_ROWS_DRAWN) | 1].copy())
         if isinstance(problem, DataProblem)
         else None,
     )

@@ -20,7 +20,7 @@ from fitling.losses.loss import Loss, mse_loss
 from fitling.losses.problem import DataProblem
 from fitling.models.examples import as_numbers, by_name, is_all_finite
 from fitling.models.model import Recipe
-from fitling.models.parameters import check_names, plain_value
+from fitling.models.parameters import check_names, element_name, plain_value
 from fitling.models.predictor import Predictor
 from fitling.report import text
 from fitling.training.many import Groups, Outcomes, Status
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     import pandas
 
 _STATUS_TEXTS = np.array([status.name.lower().replace("_", " ") for status in Status])
-_MOST_ROWS_PRINTED = 12
+_MOST_ROWS_PRINTED, _MOST_DRAWN = 12, 20
 
 
 @dataclass(repr=False, eq=False)
@@ -46,7 +46,7 @@ class Fits:
     _found: Outcomes
     _template: Fit
     """Holds the model, and the values of the fixed parameters."""
-    _data: tuple[Data, Array] | None = None
+    _problem: tuple[DataProblem, Array] | None = None
     """The points in order of their groups, and the first of each. They are not saved."""
 
     @functools.cached_property
@@ -58,6 +58,11 @@ class Fits:
         self._template.known_uncertainty()
         variances = np.diagonal(self._found.covariances, 0, 1, 2)
         return self._by_name(np.sqrt(variances), dict.fromkeys(self._template.params, 0.0))
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """Plain values that are saved with the fits."""
+        return self._template.about
 
     @property
     def loss(self) -> Array:
@@ -112,9 +117,15 @@ class Fits:
             _predictor=Predictor(predictor.model, values, predictor.hardware),
             _uncertainty=template._uncertainty
             and Uncertainty.of_covariance(found.covariances[k], *noise),
-            _data=self._data[0][self._data[1][k] :][: self.points[k]]
-            if self._data and self.converged[k]
-            else None,
+            _sample=self._rows_of(k),
+        )
+
+    def _rows_of(self, position: int) -> DataProblem | None:
+        if self._problem is None or self._found.statuses[position] > Status.NOT_CONVERGED:
+            return None
+        problem, firsts = self._problem
+        return replace(
+            problem, data=problem.data[firsts[position] : firsts[position] + self.points[position]]
         )
 
     def columns(self) -> dict[str, Any]:
@@ -122,7 +133,7 @@ class Fits:
         values: dict[str, Any] = {}
         for name, estimates in self.params.items():
             for index in np.ndindex(estimates.shape[1:]):
-                label = name + str(list(index)) * bool(index)
+                label = element_name(name, index)
                 values[label] = estimates[:, *index]
                 if self._template._uncertainty:
                     values[f"{label}_stderr"] = self.stderr[name][:, *index]
@@ -155,7 +166,7 @@ class Fits:
         predictions = np.full((len(rows), *predictor.model.output.shape), np.nan)
         order = np.argsort(codes, kind="stable")
         for group, own in zip(
-            groups, np.split(order, np.cumsum(np.bincount(codes))[:-1]), strict=True
+            groups, np.split(order, np.cumsum(np.bincount(codes))[:-1]), strict=False
         ):
             predictions[own] = self[group].predict(rows[own])
         return predictions
@@ -184,18 +195,47 @@ class Fits:
             template,
         )
 
-    def summary(self, most_rows: int | None = None) -> str:
-        columns = {name: column for name, column in self.columns().items() if name != "converged"}
+    def plot(self, groups: Sequence[Any] | None = None, ax: Any = None) -> Any:
+        """A grid with the data and the curve of these groups, or of the first twenty."""
+        from fitling.api.pictures import plot_fits
+
+        return plot_fits(self, self.groups[:_MOST_DRAWN] if groups is None else groups, ax)
+
+    def report(self, path: PathLike) -> None:
+        from fitling.api.pages import fits_page, write_page
+
+        write_page(path, fits_page(self))
+
+    def heading(self) -> str:
+        return f"{len(self):,} fits, of which {self.converged.sum():,} converged ({self.engine} engine)"
+
+    def first_rows(self, most: int | None) -> tuple[list[list[Any]], str]:
+        """The top of the table as text, and a line about the rest."""
+        columns = {
+            name: column[:most] for name, column in self.columns().items() if name != "converged"
+        }
         rows = [
-            [text.figure(cell, 6) if isinstance(cell, float) else cell for cell in row]
-            for row in zip(*(column[:most_rows] for column in columns.values()), strict=True)
+            [text.figure(c, 6) if isinstance(c, float) else c for c in row]
+            for row in zip(*columns.values(), strict=True)
         ]
-        more = [f"  ... and {len(self) - len(rows):,} more; see .table()"] * (len(rows) < len(self))
-        heading = f"{len(self):,} fits, of which {self.converged.sum():,} converged ({self.engine} engine)"
-        return "\n".join([heading, text.table([list(columns), *rows]), *more])
+        return [list(columns), *rows], f"... and {len(self) - len(rows):,} more." * (
+            len(rows) < len(self)
+        )
+
+    def summary(self, most_rows: int | None = None) -> str:
+        rows, rest = self.first_rows(most_rows)
+        return f"{self.heading()}\n{text.table(rows)}\n{rest}".rstrip()
 
     def __repr__(self) -> str:
         return self.summary(_MOST_ROWS_PRINTED)
+
+    def _repr_html_(self) -> str:
+        from fitling.report.page import fragment
+
+        return fragment(self.heading(), *self.first_rows(_MOST_ROWS_PRINTED))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fits.from_record, (self.to_record(),)
 
 
 class NoSuchGroup(FitlingError, LookupError):
@@ -219,13 +259,14 @@ def fit_many(
     seed: int = 0,
     engine: str = "auto",
     threads: int | None = None,
+    client: Any = None,
 ) -> Fits:
     """Fits the model to each row of y or, with `by`, to each group of rows of a long table.
 
     Points that are NaN or masked are left out. Parameters named in `shared` take one value for all
     groups. A group that cannot be fitted gets NaN and a status, and stops nothing.
     """
-    controls = controls_for(engine, threads, seed)
+    controls = controls_for(engine, threads, seed, client)
     bounds, fixed = (
         by_name_only(bounds, "bounds", "{'k': (0, np.inf)}"),
         by_name_only(fixed, "fixed", "{'c': 0}"),
@@ -283,7 +324,7 @@ def fit_many(
         engine,
         found,
         _template(problem, start, engine, controls.hardware),
-        (problem.data, firsts),
+        (problem, firsts),
     )
 
 

@@ -13,16 +13,6 @@ from fitling.training.outcome import Outcome
 _MOST_NAMED = 8
 
 
-def element_names(problem: Problem) -> Array:
-    return np.array(
-        [
-            parameter.attrs[0] + str(list(index)) * bool(index)
-            for parameter in problem.parameters
-            for index in np.ndindex(parameter.shape)
-        ]
-    )
-
-
 def _listed(items: list[str] | Array) -> str:
     return ", ".join(items[:_MOST_NAMED]) + ", ..." * (len(items) > _MOST_NAMED)
 
@@ -37,7 +27,7 @@ def remarks(problem: Problem, outcome: Outcome) -> Iterator[str]:
         or outcome.twin is not None
     ):
         return
-    names, theta = element_names(problem), problem.flattened(outcome.theta)
+    names, theta = np.array(problem.element_names()), problem.flattened(outcome.theta)
     if outcome.uncertainty and outcome.uncertainty.noise_variance == np.inf:
         yield "There are only as many points as parameters, so the standard errors are undetermined."
     elif undetermined.any():

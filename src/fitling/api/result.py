@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,8 @@ from fitling.errors import FitlingError
 from fitling.files import model_file
 from fitling.files.atomic import PathLike
 from fitling.graph.node import Array
-from fitling.losses.data import Data
-from fitling.models.parameters import plain_value
+from fitling.losses.problem import DataProblem
+from fitling.models.parameters import element_name, plain_value
 from fitling.models.predictor import Predictor
 from fitling.report import text
 from fitling.training.outcome import Uncertainty
@@ -40,13 +40,20 @@ class Fit:
     _uncertainty: Uncertainty | None
     _targets: str = "any"
     _path: Array | None = None
-    _data: Data | None = None
+    _sample: DataProblem | None = None
     """Some of the rows that were fitted, for pictures. They are not saved."""
+    about: dict[str, Any] = field(default_factory=dict)
+    """Plain values that are saved with the fit."""
 
     @property
     def theta(self) -> list[Any]:
         """The parameters in argument order."""
         return list(self.params.values())
+
+    @property
+    def name(self) -> str:
+        """The formula, or the function's name."""
+        return self._predictor.model.name if self._predictor else "a function"
 
     @property
     def vector(self) -> Array:
@@ -92,6 +99,22 @@ class Fit:
         reach = stdtrit(max(uncertainty.degrees_of_freedom, 1), (1 + level) / 2) * np.sqrt(variance)
         return centre - reach, centre + reach
 
+    def plot(self, kind: str | None = None, ax: Any = None) -> Any:
+        """Draws on a Matplotlib axes, and returns it.
+
+        The kinds are "curve", "terms", "residuals", "actual", "confusion", "loss" (by epoch) and
+        "loss by update". By default it is the one that suits the model best.
+        """
+        from fitling.api.pictures import plot_fit
+
+        return plot_fit(self, kind, ax)
+
+    def report(self, path: PathLike) -> None:
+        """Writes one self-contained HTML page about the fit."""
+        from fitling.api.pages import fit_page, write_page
+
+        write_page(path, fit_page(self))
+
     def save(self, path: PathLike) -> None:
         """Writes a file that `fl.load` opens without the model's source."""
         model_file.write(path, "fit", self.to_record())
@@ -116,12 +139,22 @@ class Fit:
             **{name: record[name.lstrip("_")] for name in _PLAIN_FIELDS},
         )
 
-    def __repr__(self) -> str:
-        rows = f" on {self.rows:,} rows" if self._predictor else ""
-        heading = f"{self.loss_name.capitalize()} {text.figure(self.loss, 6)}{rows} ({self.engine} engine)"
-        return "\n".join([heading, text.table(self._parameter_table()), self.message])
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fit.from_record, (self.to_record(),)
 
-    def _parameter_table(self) -> list[list[str]]:
+    def heading(self) -> str:
+        rows = f" on {self.rows:,} rows" if self._predictor else ""
+        return f"{self.loss_name[0].upper()}{self.loss_name[1:]} {text.figure(self.loss, 6)}{rows} ({self.engine} engine)"
+
+    def __repr__(self) -> str:
+        return "\n".join([self.heading(), text.table(self.parameter_table()), self.message])
+
+    def _repr_html_(self) -> str:
+        from fitling.report.page import fragment
+
+        return fragment(self.heading(), self.parameter_table(), self.message)
+
+    def parameter_table(self) -> list[list[str]]:
         errors = self.stderr if self._uncertainty else None
         rows = [["parameter", "value", *["std. error"] * bool(errors)]]
         for name, values in self.params.items():
@@ -139,7 +172,7 @@ class Fit:
                 )
                 rows.append(
                     [
-                        name + str(list(index)) * bool(index),
+                        element_name(name, index),
                         text.to_its_error(value, error),
                         *[said] * bool(errors),
                     ]
@@ -178,6 +211,7 @@ _PLAIN_FIELDS = (
     "fixed",
     "_targets",
     "_path",
+    "about",
 )
 
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from fitling.engines import Hardware
 from fitling.errors import FitlingError, check_count
+from fitling.files.atomic import PathLike
+from fitling.files.model_file import CheckpointFile
 from fitling.graph.node import Array, Node
 from fitling.losses.problem import Problem
 from fitling.models.examples import as_numbers
@@ -19,9 +21,19 @@ from fitling.training.outcome import Controls
 AnyProblem = TypeVar("AnyProblem", bound=Problem)
 
 
-def controls_for(engine: str, threads: int | None, seed: int) -> Controls:
+def controls_for(
+    engine: str,
+    threads: int | None,
+    seed: int,
+    client: Any = None,
+    checkpoint: PathLike | None = None,
+) -> Controls:
     check_count("seed", seed, least=0)
-    return Controls(Hardware(engine, threads), int(seed))
+    return Controls(
+        Hardware(engine, threads, client),
+        int(seed),
+        checkpoint=None if checkpoint is None else CheckpointFile(checkpoint),
+    )
 
 
 def by_name_only(setting: Any, what: str, example: str) -> Mapping[str, Any]:

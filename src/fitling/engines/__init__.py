@@ -1,15 +1,17 @@
-"""How a graph runs: on NumPy, or as native machine code."""
+"""How a graph runs: on NumPy, as native machine code, on JAX, or on a cluster."""
 
 from __future__ import annotations
 
 import os
+from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
 from fitling.engines.loop import Batches, Loop, Runner
 from fitling.engines.numpy_engine import NumpyRunner
-from fitling.errors import FitlingError, check_count, suggest
+from fitling.errors import FitlingError, check_count, require, suggest
 
-_ENGINES = ("auto", "native", "numpy")
+_ENGINES = ("auto", "native", "numpy", "jax")
 
 # Seconds, as measured on one machine. Only their ratios matter, and those vary little.
 _NUMPY_PER_NODE = 1.3e-6
@@ -19,6 +21,9 @@ _NUMPY_PER_MULTIPLY_ADD = 0.015e-9
 _COMPILING = 0.05
 _COMPILING_PER_NODE = 0.5e-3
 
+threads_for_each_job: ContextVar[int | None] = ContextVar("threads_for_each_job", default=None)
+"""Set where jobs already run side by side, so that each does not ask for every core."""
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -26,6 +31,8 @@ class Hardware:
 
     engine: str = "auto"
     threads: int | None = None
+    client: Any = None
+    """A Dask client, whose workers then do the work."""
 
     def __post_init__(self) -> None:
         if self.engine not in _ENGINES:
@@ -34,13 +41,19 @@ class Hardware:
             )
         if self.threads is not None:
             check_count("threads", self.threads)
+        if self.client is not None and not hasattr(self.client, "scatter"):
+            raise FitlingError(f"client is a dask.distributed.Client, not {self.client!r:.60}.")
 
     def thread_count(self) -> int:
         """`threads`, or else OMP_NUM_THREADS, and never more than the CPUs that we may use."""
         has_affinity = hasattr(os, "sched_getaffinity")
         cpus = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
         from_environment = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-        asked = self.threads or (int(from_environment) if from_environment.isdecimal() else 0)
+        asked = (
+            self.threads
+            or threads_for_each_job.get()
+            or (int(from_environment) if from_environment.isdecimal() else 0)
+        )
         return min(asked or cpus, cpus)
 
     def engine_for(self, loop: Loop, batch_rows: int, updates: int) -> str:
@@ -53,8 +66,18 @@ class Hardware:
     ) -> Runner:
         """A runner that suits about this many updates on this many rows."""
         batches = batches or Batches()
-        if self.engine_for(loop, min(batches.size or rows, rows), updates) == "numpy":
+        engine = self.engine_for(loop, min(batches.size or rows, rows), updates)
+        if self.client is not None:
+            from fitling.engines.cluster import ClusterRunner
+
+            return ClusterRunner(loop, batches, self.client, Hardware(engine, 1).runner, engine)
+        if engine == "numpy":
             return NumpyRunner(loop, batches)
+        if engine == "jax":
+            require("jax", "engine='jax'", extra="jax")
+            from fitling.engines.jax_engine import JaxRunner
+
+            return JaxRunner(loop, batches)
         from fitling.engines.native.runner import NativeRunner
 
         return NativeRunner(loop, batches, self.thread_count())

@@ -9,6 +9,7 @@ for each batch of rows:
 from __future__ import annotations
 
 import functools
+import itertools
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fitling.graph import serial
 from fitling.graph.node import FLOAT64, INT32, Array, Node, in_order, placeholder
 from fitling.graph.recurrence import scan
 from fitling.graph.reductions import contract, terms_in_sum
@@ -47,6 +49,21 @@ class Loop:
     ending: tuple[tuple[Node, Node], ...] = ()
     """Changes that are made once, from the state alone, after a call's last batch."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles as one graph, in which common parts stand once."""
+        roles = [
+            self.columns,
+            self.state,
+            self.outputs,
+            (self.logged,) * bool(self.logged),
+            (self.finished,) * bool(self.finished),
+        ]
+        roles += [tuple(itertools.chain(*pairs)) for pairs in (self.changes, self.ending)]
+        return _loop_from_record, (
+            serial.to_record([*itertools.chain(*roles)]),
+            list(map(len, roles)),
+        )  # type: ignore[list-item]
+
     @functools.cached_property
     def nodes(self) -> list[Node]:
         return in_order([*self.outputs, *(new for _, new in (*self.changes, *self.ending))])
@@ -75,6 +92,23 @@ class Loop:
         """Roughly how many operations on numbers an example takes, and a batch besides."""
         kinds = self.work_by_kind
         return kinds[True, True] + kinds[True, False], kinds[False, True] + kinds[False, False]
+
+
+def _loop_from_record(record: Any, counts: list[int]) -> Loop:
+    nodes = iter(serial.from_record(record))
+    columns, state, outputs, logged, finished, *flat = (
+        tuple(itertools.islice(nodes, count)) for count in counts
+    )
+    changes, ending = (tuple(zip(pairs[::2], pairs[1::2], strict=True)) for pairs in flat)
+    return Loop(
+        columns,
+        state,
+        changes,
+        outputs,
+        next(iter(logged), None),
+        next(iter(finished), None),
+        ending,
+    )
 
 
 def _calls(nodes: Sequence[Node]) -> int:
@@ -142,6 +176,8 @@ class Task:
     """Shaped (problems, epochs), from the epoch of the first update on."""
     spans: Array | None = None
     """The first row and the row count of each problem, as int64. By default, all the rows."""
+    has_new_rows: bool = False
+    """Whether the columns, though the same arrays as last time, have been filled anew."""
 
     @property
     def rows(self) -> int:
@@ -151,7 +187,9 @@ class Task:
 class Runner(ABC):
     """A loop, made ready to run on one engine."""
 
-    engine: ClassVar[str]
+    engine: str
+    takes_whole_epochs: ClassVar[bool] = False
+    """Whether a task that ends within an epoch costs it a compilation."""
 
     def __init__(self, loop: Loop, batches: Batches) -> None:
         self.loop, self.batches = loop, batches

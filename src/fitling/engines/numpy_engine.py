@@ -61,6 +61,11 @@ class NumpyRunner(Runner):
 
     def _update(self, state: dict[Node, Array], task: Task, batch: Array | range) -> None:
         shared = [*state.values(), np.array([len(batch)], float)]
+        _change(
+            state, self.loop.changes, self._after([*shared, *self._totals(shared, task, batch)])
+        )
+
+    def _totals(self, shared: list[Array], task: Task, batch: Array | range) -> list[Array]:
         totals: list[Array] = []
         for start in range(0, len(batch), self._block_rows):
             rows = batch[start : start + self._block_rows]
@@ -72,7 +77,7 @@ class NumpyRunner(Runner):
                 output[chosen] = result
             results = results[len(self.loop.outputs) :]
             totals = list(map(np.add, totals, results)) if totals else results
-        _change(state, self.loop.changes, self._after([*shared, *totals]))
+        return totals
 
 
 def _change(

@@ -186,12 +186,19 @@ class Column:
                 )
         return self._by_row(np.array(readings[mark], float), np.nan)
 
-    def dates(self) -> np.ndarray:
-        """As datetime64[us], on the clock that the cells show, or in UTC if they show several."""
+    def dates(self, in_utc_if_hourly: bool = False) -> np.ndarray:
+        """As datetime64[us], on the clock that the cells show, or in UTC if they show several.
+
+        A clock that changes in summer repeats an hour, which a series of hours cannot have.
+        """
         if isinstance(self.series.dtype, pd.PeriodDtype):
             return self.series.dt.to_timestamp().to_numpy("datetime64[us]")
         if self.is_dated:
-            return self.series.dt.tz_localize(None).to_numpy("datetime64[us]")
+            clock = self.series.dt
+            in_utc = in_utc_if_hourly and clock.tz is not None and clock.hour.nunique() > 1
+            return (clock.tz_convert(None) if in_utc else clock.tz_localize(None)).to_numpy(
+                "datetime64[us]"
+            )
         texts = ["" if text.lower() in MISSING_NUMBER else text for text in self.texts]
         for position, text in enumerate(texts):
             if text and not is_date(text):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -60,6 +61,8 @@ def read(path: PathLike, readers: Mapping[str, Callable[[Any], Loaded]]) -> Load
                 arrays[_DOCUMENT].tobytes(),
                 object_hook=lambda item: arrays[item[_ARRAY]] if list(item) == [_ARRAY] else item,
             )
+            if document["kind"] not in readers:
+                raise FitlingError(f"it holds a {document['kind']}, not a {' or '.join(readers)}")
             return readers[document["kind"]](document["record"])
     except (
         SafetensorError,
@@ -77,6 +80,20 @@ def read(path: PathLike, readers: Mapping[str, Callable[[Any], Loaded]]) -> Load
     raise FitlingError(
         f"{path} has format version {version}, from a newer Fitling. Upgrade to open it."
     )
+
+
+@dataclass(frozen=True)
+class CheckpointFile:
+    path: PathLike
+
+    def load(self) -> Mapping[str, Any] | None:
+        return read(self.path, {"checkpoint": dict}) if Path(self.path).exists() else None
+
+    def save(self, record: Mapping[str, Any]) -> None:
+        write(self.path, "checkpoint", record)
+
+    def __str__(self) -> str:
+        return str(self.path)
 
 
 def _digest(arrays: Mapping[str, Array]) -> str:

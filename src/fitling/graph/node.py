@@ -71,6 +71,12 @@ class Node:
     def __repr__(self) -> str:
         return show([self])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles as the graph that makes it, so it comes back as one with the equal nodes there."""
+        from fitling.graph import serial
+
+        return serial.node_from_record, (serial.to_record([self]),)
+
 
 _living_nodes: dict[tuple[Any, ...], Any] = {}
 """A weak reference to each node, by what it computes. A node that dies removes its entry."""
@@ -137,13 +143,6 @@ class Primitive:
             return constant(folded[0], dtype)
         _living_nodes[key] = weakref.ref(node, functools.partial(_living_nodes.pop, key))
         return node
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _primitive_named, (self.name,)
-
-
-def _primitive_named(name: str) -> Primitive:
-    return PRIMITIVES[name]
 
 
 def check_shape(shape: Shape) -> None:

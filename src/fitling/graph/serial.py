@@ -70,6 +70,10 @@ def from_record(record: Mapping[str, Any]) -> list[Node]:
     return [nodes[output] for output in record["outputs"]]
 
 
+def node_from_record(record: Mapping[str, Any]) -> Node:
+    return from_record(record)[0]
+
+
 def _attribute(key: str, value: Any) -> Any:
     if key == "dtype":
         return _TYPES[value]

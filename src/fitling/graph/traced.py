@@ -30,8 +30,7 @@ ONE_EXAMPLE = (
 _ON_BOOLEANS = {ew.add: ew.bitwise_or, ew.multiply: ew.bitwise_and}
 """In NumPy, True + True is True."""
 _FUNCTIONS_AS_METHODS = frozenset(
-    "all any argmax argmin clip copy cumprod cumsum diagonal dot max mean min prod ravel repeat "
-    "round squeeze std sum swapaxes take trace var".split()
+    ["all", "any", "argmax", "argmin", "clip", "copy", "cumprod", "cumsum", "diagonal", "dot", "max", "mean", "min", "prod", "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var"]
 )
 
 
@@ -133,7 +132,7 @@ class Traced:
         return self.node.dtype
 
     @property
-    def T(self) -> Any:  # noqa: N802
+    def T(self) -> Any:
         return self.transpose()
 
     def transpose(self, *axes: Any) -> Any:

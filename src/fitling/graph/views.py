@@ -33,7 +33,7 @@ def region_strides(region: Region, strides: Shape) -> tuple[int, Shape]:
     return offset, tuple(step * stride for (_, step, _), stride in pairs)
 
 
-def _as_slices(region: Region) -> tuple[slice, ...]:
+def as_slices(region: Region) -> tuple[slice, ...]:
     ends = [start + step * count for start, step, count in region]
     return (
         slice(None),
@@ -120,12 +120,12 @@ class _Cut(View):
         _check_region(region, x.shape)
         if region == whole(x.shape):
             return x
-        if x.op is assemble and assemble.is_mosaic(x) and region in x.attrs[1]:
+        if x.op is assemble and region in x.attrs[1] and assemble.joined_along(x) is not None:
             return x.inputs[x.attrs[1].index(region)]
         return self.node((x,), (region,), region_shape(region), x.dtype)
 
     def numpy(self, node: Node) -> Callable[..., Array]:
-        slices = _as_slices(node.attrs[0])
+        slices = as_slices(node.attrs[0])
         return lambda x: x[slices]
 
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
@@ -225,17 +225,20 @@ class _Assemble(Primitive):
             return pieces[0]
         return self.node(pieces, (shape, regions), shape, pieces[0].dtype)
 
-    def is_mosaic(self, node: Node) -> bool:
-        """Whether the pieces follow each other along one axis, and so fill the array exactly."""
-        for axis, length in enumerate(node.shape):
-            regions, end = _in_a_row([piece.shape for piece in node.inputs], axis)
-            if end == length and regions == node.attrs[1]:
-                return sum(piece.size for piece in node.inputs) == node.size
-        return False
+    def joined_along(self, node: Node) -> int | None:
+        """The axis along which the pieces follow each other, if they so fill the array exactly."""
+        if sum(piece.size for piece in node.inputs) == node.size:
+            for axis, length in enumerate(node.shape):
+                if _in_a_row([piece.shape for piece in node.inputs], axis) == (
+                    node.attrs[1],
+                    length,
+                ):
+                    return axis
+        return None
 
     def numpy(self, node: Node) -> Callable[..., Array]:
         shape, dtype = node.shape, node.dtype
-        places = [_as_slices(region) for region in node.attrs[1]]
+        places = [as_slices(region) for region in node.attrs[1]]
 
         def add_up(*pieces: Array) -> Array:
             result = np.zeros((max(map(len, pieces)), *shape), dtype)

@@ -58,6 +58,9 @@ class Data:
     def __getitem__(self, rows: Any) -> Data:
         return Data(**{name: np.ascontiguousarray(a[rows]) for name, a in self.named.items()})
 
+    def copy(self) -> Data:
+        return Data(**{name: array.copy() for name, array in self.named.items()})
+
     def sample(self, most: int, seed: int = 0) -> Data:
         """All the rows, or this many at random, in their order."""
         if len(self) <= most:

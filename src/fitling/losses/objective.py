@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +36,18 @@ class Objective:
     def gradient(self, theta: Any) -> Any:
         """The slope of the loss along each parameter, in the form in which θ was given."""
         return gradient(self, theta)
+
+    def plot(self, fit: Any, vary: str | Sequence[str] | None = None, ax: Any = None) -> Any:
+        """The loss along one parameter, or the error surface over two, with the path of the fit.
+
+        `fit` may also be a plain θ. An element of an array is named as in "w[0]".
+        """
+        from fitling.losses.landscape import plot_landscape
+
+        problem, start = problem_of(self, getattr(fit, "params", fit))
+        return plot_landscape(
+            problem, problem.flattened(all_values(start)), getattr(fit, "_path", None), vary, ax
+        )
 
 
 def problem_of(function: Objective | Callable[..., Any], theta: Any) -> tuple[Problem, Start]:

@@ -22,6 +22,7 @@ from fitling.losses.data import Data
 from fitling.losses.loss import Loss
 from fitling.models.examples import first_row_where
 from fitling.models.model import Model
+from fitling.models.parameters import element_name
 
 LOSS_SUM = placeholder("loss sum", (), FLOAT64)
 
@@ -61,6 +62,14 @@ class Problem:
     @property
     def size(self) -> int:
         return sum(parameter.size for parameter in self.parameters)
+
+    def element_names(self) -> list[str]:
+        """A name for each number in θ, such as "b" or "W[0, 2]"."""
+        return [
+            element_name(p.attrs[0], index)
+            for p in self.parameters
+            for index in np.ndindex(p.shape)
+        ]
 
     def flattened(self, theta: Sequence[Array]) -> Array:
         return np.concatenate([np.ravel(value) for value in theta], dtype=float)

@@ -28,6 +28,7 @@ class Model:
     """The output with dropout at work."""
     columns: tuple[str, ...] | None = None
     """The table columns that make up x, where it came from a table."""
+    name: str = "a model"
 
     def with_outputs(self, change: Callable[[Node], Node]) -> Model:
         return replace(
@@ -49,6 +50,7 @@ class Recipe:
     dtype: DType
     names: Sequence[str] | None = None
     """A formula's parameters. A function or a block names its own."""
+    text: str | None = None
 
     @classmethod
     def of(cls, model: Any, x: Any, theta: Any, declared: Sequence[str] = ()) -> Recipe:
@@ -79,7 +81,9 @@ class Recipe:
                 )
             )
         function, names = formula.bound_to(inputs, is_table=columns is not None)
-        return cls(function, None if columns is None else tuple(inputs), FLOAT64, names)
+        return cls(
+            function, None if columns is None else tuple(inputs), FLOAT64, names, formula.text
+        )
 
     @property
     def is_block(self) -> bool:
@@ -106,7 +110,17 @@ class Recipe:
         output = training_output = spread(trace(self.function, inputs, is_model=True))
         if self.is_block:
             training_output = spread(trace(self._in_training, inputs, is_model=True, once=True))
-        return Model(x, parameters, output, training_output, self.columns)
+        name = self.text or (
+            "a network" if self.is_block else getattr(self.function, "__name__", "<lambda>")
+        )
+        return Model(
+            x,
+            parameters,
+            output,
+            training_output,
+            self.columns,
+            name.replace("<lambda>", "a function"),
+        )
 
     def _in_training(self, *arguments: Any) -> Any:
         with chance.training():

@@ -111,3 +111,7 @@ def start_from(defaults: Mapping[str, Any], theta: Any, dtype: DType) -> Start:
 def plain_value(array: Array) -> Any:
     """A number as a Python float, and anything else as an array of its own."""
     return float(array) if np.ndim(array) == 0 else np.array(array)
+
+
+def element_name(name: str, index: tuple[int, ...]) -> str:
+    return f"{name}{list(index)}" if index else name

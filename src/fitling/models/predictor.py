@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,10 @@ class Predictor:
         self.model, self.theta, self.hardware = (
             model,
             {name: theta[name] for name in model.parameters},
-            hardware,
+            replace(hardware, client=None),
         )
         self.values = {node: theta[name] for name, node in model.parameters.items()}
-        self._rowwise = Rowwise([model.x], [model.output], self.values, hardware)
+        self._rowwise = Rowwise([model.x], [model.output], self.values, self.hardware)
 
     def __call__(self, x: Any) -> Array:
         rows, is_single = self.rows_of(x)
@@ -55,7 +56,12 @@ class Predictor:
         theta = [
             [name, np.asarray(self.theta[name], p.dtype)] for name, p in model.parameters.items()
         ]
-        return {"graph": graph, "theta": theta, "columns": model.columns and list(model.columns)}
+        return {
+            "graph": graph,
+            "theta": theta,
+            "columns": model.columns and list(model.columns),
+            "name": model.name,
+        }
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], hardware: Hardware | None = None) -> Predictor:
@@ -71,7 +77,11 @@ class Predictor:
         ):
             raise FitlingError("the graph does not map an example to numbers")
         columns = None if record["columns"] is None else tuple(map(str, record["columns"]))
-        return cls(Model(x, parameters, output, output, columns), theta, hardware or Hardware())
+        return cls(
+            Model(x, parameters, output, output, columns, str(record["name"])),
+            theta,
+            hardware or Hardware(),
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor.from_record, (self.to_record(), self.hardware)

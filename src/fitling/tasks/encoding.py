@@ -22,7 +22,6 @@ _LEAST_ROWS_TO_JUDGE = 20
 _NAMES_AN_IDENTIFIER = re.compile(
     r"(?i:(^|[\s_.])(id|index|idx|key|uuid|no|nr|row|instant)\.?$|^id[\s_.]|^unnamed)|[a-z](Id|ID|No)$"
 )
-DATE_FEATURES = ("day", "day of year", "day of week", "hour")
 UNKNOWN = 0
 """The code of a category that is missing, rare, or was not seen in training."""
 
@@ -47,8 +46,13 @@ class Encoding:
 
     @classmethod
     def learn(
-        cls, frame: pd.DataFrame, keep: Sequence[str] = (), has_names: bool = True
+        cls,
+        frame: pd.DataFrame,
+        keep: Sequence[str] = (),
+        has_names: bool = True,
+        share: float = 1.0,
     ) -> Encoding:
+        """`share` says how much of the whole table the frame is."""
         sources, dropped = [], {}
         for name in frame.columns:
             cells = column(frame, name)
@@ -64,14 +68,14 @@ class Encoding:
                 by_count = sorted(common.index, key=lambda level: (-common[level], level))
                 source = Source(name, kind, sorted(by_count[:_MOST_CATEGORIES]))
             else:
-                values = finite_numbers(cells) if kind == "number" else _date_features(cells)[0]
+                values = finite_numbers(cells) if kind == "number" else _days(cells)
                 known = values[~np.isnan(values)]
                 varies = bool(known.size and centre_and_spread(known)[1] > 0)
                 reason = _unusable(len(known), 1 + (varies or len(known) < len(values)))
                 if (
                     may_identify
                     and kind == "number"
-                    and _is_identifier(name, values, frame.shape[1])
+                    and _is_identifier(name, values, frame.shape[1], share)
                 ):
                     reason = "an identifier: a different whole number in each row"
                 source = Source(name, kind, day_first=cells.day_first() if kind == "date" else None)
@@ -88,7 +92,9 @@ class Encoding:
     @property
     def origins(self) -> list[str]:
         """For each column of the matrix, the table's column that it comes from."""
-        return [s.name for s in self.sources for _ in (DATE_FEATURES if s.kind == "date" else [0])]
+        return [
+            s.name for s in self.sources for _ in (date_features(0.0) if s.kind == "date" else [0])
+        ]
 
     def matrix(self, frame: pd.DataFrame) -> tuple[Array, dict[str, int]]:
         """The rows as numbers, and for each column how many hold a category that is not known."""
@@ -99,7 +105,7 @@ class Encoding:
             if source.kind == "number":
                 features.append(finite_numbers(cells))
             elif source.kind == "date":
-                features += _date_features(cells)
+                features += date_features(_days(cells))
             else:
                 labels = cells.labels()
                 features.append(pd.Index(source.levels, dtype=object).get_indexer(labels) + 1.0)
@@ -123,20 +129,25 @@ def _unusable(present: int, distinct: int) -> str | None:
     return "empty" if not present else "constant" if distinct < 2 else None
 
 
-def _is_identifier(name: str, values: Array, columns: int) -> bool:
+def _is_identifier(name: str, values: Array, columns: int, share: float) -> bool:
     if not np.array_equal(values, np.rint(values)) or len(np.unique(values)) < len(values):
         return False
     # A count of the rows in a narrow table is more likely an axis, such as time or dose.
     counts_rows = (
-        values.min() <= 5 and values.max() < 1.5 * len(values) and (np.diff(values) > 0).all()
+        values.min() <= 8 / share
+        and values.max() < 1.5 * len(values) / share
+        and (np.diff(values) > 0).all()
     )
     return bool(columns > 1 and _NAMES_AN_IDENTIFIER.search(name)) or bool(
         counts_rows and columns > 3
     )
 
 
-def _date_features(cells: Column) -> list[Array]:
-    moments = pd.Series(cells.dates())
-    days = (moments - pd.Timestamp(0)) / pd.Timedelta(days=1)
-    parts = days, moments.dt.dayofyear, moments.dt.dayofweek, days % 1 * 24
-    return [part.to_numpy(float, na_value=np.nan) for part in parts]
+def _days(cells: Column) -> Array:
+    """Since the start of 1970."""
+    return (cells.dates() - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+
+
+def date_features(days: Any) -> list[Any]:
+    """The day itself, and its place in the year, the week and the day."""
+    return [days, days % 365.2425, (np.floor(days) + 3) % 7, days % 1]

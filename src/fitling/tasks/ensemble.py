@@ -11,20 +11,19 @@ import numpy as np
 
 from fitling.engines.rowwise import Rowwise
 from fitling.graph.node import FLOAT32, FLOAT64, Array, Node, placeholder
-from fitling.graph.traced import Traced
 from fitling.graph.tracing import trace
 from fitling.graph.views import spread
 from fitling.losses.baseline import rough_constant_loss
 from fitling.losses.data import Data
 from fitling.losses.loss import Loss, cross_entropy_loss, mse_loss
 from fitling.losses.problem import DataProblem
-from fitling.models.activations import log_softmax, softmax
+from fitling.models.activations import softmax
 from fitling.models.blocks import Block, stack
 from fitling.models.model import Model, Recipe
 from fitling.models.predictor import Predictor
 from fitling.tasks import table_network
 from fitling.tasks.table_linear import Linear
-from fitling.tasks.table_network import K, Scaling
+from fitling.tasks.table_network import Scaling
 from fitling.training.descent import Course, Descent
 from fitling.training.initial import he_start
 from fitling.training.optimizers import adam, cosine_decay
@@ -34,7 +33,11 @@ from fitling.training.update_graph import Rule
 
 _FEW_ROWS = 3000
 _MOST_VALIDATION_ROWS = 10_000
-_CHECKS = 40
+_FOLDS, _CHECKS, _PATIENCE, _MEMORY = 10, 40, 20, 0.7
+_RATE, _BETA2, _WEIGHT_DECAY = 1e-2, 0.95, 0.2
+_USUAL_EPOCHS, _MOST_EPOCHS, _LEAST_UPDATES, _ROWS_IN_ALL_EPOCHS = 50, 300, 2000, 3_000_000
+_FIRST_SIZES = {"ramp": 0.3, "table": 0.5}
+"""Beside He's, so that the plain numbers lead at first."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Ensemble:
     predictor: Predictor
     """From a row of the encoded matrix to the targets, or to the classes' probabilities."""
     linear: Predictor
+    constant: Array
     linear_share: float
     layers: list[int] | None
     members: list[Outcome]
@@ -75,13 +79,25 @@ class Trainer:
         self.loss = settings.loss or (cross_entropy_loss if classes else mse_loss)
         self.target_shape = (classes,) if classes else data.y.shape[1:]
         self.centre, self.spread = (0.0, 1.0) if classes else centre_and_spread(data.y)
+        self.constant = np.average(data.y, axis=0, weights=data.weights)
+        if classes:
+            counts = np.bincount(data.y.astype(int), data.weights, classes)
+            self.constant = counts / counts.sum()
         self.data = self.prepared(data)
-        width = int(np.clip(K["width"] * (len(data) / 16000) ** 0.25 // 32 * 32, 64, K["width"]))
-        self.layers = None if settings.network else list(settings.layers or [width] * K["depth"])
+        self.layers = (
+            None
+            if settings.network
+            else list(settings.layers or table_network.usual_widths(len(data)))
+        )
         body = settings.network or table_network.hidden_layers(
             self.layers or [], math.prod(self.target_shape)
         )
-        self.network = stack(table_network.inputs(self.scaling.width, category_counts), body)
+        self.network = stack(
+            table_network.inputs(
+                table_network.knots_of(self.data.x[:, : self.scaling.width]), category_counts
+            ),
+            body,
+        )
 
     def prepared(self, data: Data) -> Data:
         """The rows as the networks take them. With the default loss, y is standardized too."""
@@ -108,58 +124,59 @@ class Trainer:
         shape = data.x.shape[1:]
         return DataProblem.of(recipe.traced(shape, recipe.start(shape, None)), self.loss, data)
 
-    def descent(
-        self, problem: DataProblem, validation: DataProblem, members: int, rows: int
-    ) -> Descent:
+    def members_for(self, rows: int) -> int:
+        return self.settings.members or (
+            _FOLDS if rows < _FEW_ROWS else 4 if rows < _ROWS_IN_ALL_EPOCHS else 2
+        )
+
+    def course(self, problem: DataProblem, validation: DataProblem, pieces: int = 1) -> Course:
+        """The problem holds all the rows, or one at a time of that many pieces."""
+        rows = problem.rows * pieces
         batch_size = int(
-            np.clip(2 ** round(math.log2(rows) / 2), 32, K["batch"] * (2 if rows > 60_000 else 1))
+            np.clip(2 ** round(math.log2(rows) / 2), 32, 256 if rows > 60_000 else 128)
         )
-        in_epoch = -(-rows // batch_size)
-        epochs = self.settings.epochs or max(
-            min(K["epochs"], 3_000_000 // rows), min(-(-K["least"] // in_epoch), 300), 3
-        )
-        updates, rng = epochs * in_epoch, np.random.default_rng(self.controls.seed)
-        rate = cosine_decay(K["rate"], updates, warmup=updates // 20)
-        names = list(problem.model.parameters)
+        in_epoch = -(-problem.rows // batch_size) * pieces
+        least = min(-(-_LEAST_UPDATES // in_epoch), _MOST_EPOCHS)
+        epochs = self.settings.epochs or max(min(_USUAL_EPOCHS, _ROWS_IN_ALL_EPOCHS // rows), least)
+        updates = epochs * in_epoch
+        rate = cosine_decay(_RATE, updates, warmup=updates // 20)
         rules = [
-            Rule(
-                adam(
-                    lambda s, name=name: (
-                        rate(s)
-                        * (
-                            K["frate"]
-                            if name.startswith("freq")
-                            else K["emb_rate"]
-                            if name.startswith(("gain", "table", "mix"))
-                            else 1
-                        )
-                    ),
-                    beta2=K["b2"],
-                    weight_decay=K["decay"] * (name[0] == "W"),
-                )
-            )
-            for name in names
+            Rule(adam(rate, beta2=_BETA2, weight_decay=_WEIGHT_DECAY * (p.ndim > 1)))
+            for p in problem.parameters
         ]
-        starts = []
-        for _ in range(members):
-            usual = he_start(problem.prediction, problem.parameters, rng)
-            starts.append(
-                [table_network.first_values(n, v, rng) for n, v in zip(names, usual, strict=True)]
-            )
-            if self.layers:
-                starts[-1][-2] *= K["final"]
         loss_scale = abs(rough_constant_loss(problem) or 1.0) if self.settings.loss else 1.0
-        course = Course(
-            rules, updates, batch_size, loss_scale, validation, -(-epochs // _CHECKS), _CHECKS
+        return Course(
+            rules,
+            updates,
+            batch_size,
+            loss_scale,
+            validation,
+            -(-epochs * pieces // _CHECKS),
+            _PATIENCE,
+            _MEMORY,
         )
-        return Descent(problem, starts, course, self.controls)
+
+    def trained(self, problem: DataProblem, course: Course, members: int) -> list[Outcome]:
+        rng = np.random.default_rng(self.controls.seed)
+        sizes = [
+            _FIRST_SIZES.get(name.rstrip("0123456789_"), 1.0) for name in problem.model.parameters
+        ]
+        if self.layers:
+            sizes[-2] = (
+                0  # With the last weights at zero, every network starts as the constant guess.
+            )
+        starts = [
+            list(map(np.multiply, he_start(problem.prediction, problem.parameters, rng), sizes))
+            for _ in range(members)
+        ]
+        return Descent(problem, starts, course, self.controls).run()
 
     def fit(self, validation: Data | None = None) -> Ensemble:
         data, rows = self.data, len(self.data)
-        members = self.settings.members or (10 if rows < _FEW_ROWS else K["members"])
+        members = self.members_for(rows)
         if validation is None and rows > 1:
             # With the rows laid out twice, each member's share of them is one unbroken span.
-            fold = int(np.clip(rows // K["folds"], 1, _MOST_VALIDATION_ROWS))
+            fold = int(np.clip(rows // _FOLDS, 1, _MOST_VALIDATION_ROWS))
             firsts = np.arange(members) * fold % rows
             training = data[np.arange(rows + firsts.max()) % rows]
             spans = np.stack([firsts + fold, np.full(members, rows - fold)], axis=1)
@@ -171,17 +188,21 @@ class Trainer:
             )
         problem = replace(self.problem(training), spans=spans)
         checked = replace(problem.on(held_out), spans=held_out_spans)
-        outcomes = self.descent(problem, checked, members, problem.rows).run()
-        return self.combined(outcomes, problem, checked)
+        outcomes = self.trained(problem, self.course(problem, checked), members)
+        return self.combined(outcomes, problem, checked, validation is not None)
 
     def combined(
-        self, outcomes: list[Outcome], problem: DataProblem, checked: DataProblem
+        self,
+        outcomes: list[Outcome],
+        problem: DataProblem,
+        checked: DataProblem,
+        has_own_rows: bool,
     ) -> Ensemble:
         linear = self._linear(self.data)
-        share, sharpness = (
-            (0.0, 1.0)
+        share = (
+            0.0
             if self.settings.loss or self.settings.network
-            else self._blend(outcomes, problem, checked, linear)
+            else self._blend(outcomes, problem, checked, linear, has_own_rows)
         )
         x = placeholder("x", (self.columns,), FLOAT64, per_example=True)
         names = list(problem.model.parameters)
@@ -197,7 +218,7 @@ class Trainer:
         def blended(row: Any, *values: Any) -> Any:
             row = self.scaling(row)
             own = [values[k : k + len(names)] for k in range(0, len(values), len(names))]
-            mean = sum(self._finished(sharpness * self.output(row, *one)) for one in own) / len(own)
+            mean = sum(self._finished(self.output(row, *one)) for one in own) / len(own)
             return (1 - share) * mean + share * self._finished(linear(row)) if share else mean
 
         def predictor(function: Any, parameters: dict[str, Node]) -> Predictor:
@@ -205,7 +226,9 @@ class Trainer:
             return Predictor(Model(x, parameters, output, output), theta, self.controls.hardware)
 
         alone = predictor(lambda row: self._finished(linear(self.scaling(row))), {})
-        return Ensemble(predictor(blended, parameters), alone, share, self.layers, outcomes)
+        return Ensemble(
+            predictor(blended, parameters), alone, self.constant, share, self.layers, outcomes
+        )
 
     def _finished(self, output: Any) -> Any:
         if self.classes:
@@ -219,9 +242,14 @@ class Trainer:
         )
 
     def _blend(
-        self, outcomes: list[Outcome], problem: DataProblem, checked: DataProblem, linear: Linear
-    ) -> tuple[float, float]:
-        """The linear model's share, and a factor on the logits, that do best on held-out rows."""
+        self,
+        outcomes: list[Outcome],
+        problem: DataProblem,
+        checked: DataProblem,
+        linear: Linear,
+        has_own_rows: bool,
+    ) -> float:
+        """The share of the linear model that does best on held-out rows."""
         assert problem.spans is not None and checked.spans is not None
         predict = Rowwise(
             [problem.model.x],
@@ -235,12 +263,7 @@ class Trainer:
         ):
             parts.append(checked.data[held_first : held_first + held_count])
             # On many rows a linear model hardly overfits, so its own training rows judge it fairly.
-            is_fair = (
-                len(self.data) >= max(_FEW_ROWS, 30 * linear.weights.size)
-                or problem.data is not checked.data
-                or linear.weights.size > 300
-                and len(self.data) >= _FEW_ROWS
-            )
+            is_fair = has_own_rows or len(self.data) >= max(_FEW_ROWS, 10 * linear.weights.size)
             lines.append(
                 (linear if is_fair else self._linear(problem.data[first : first + count]))(
                     parts[-1].x
@@ -256,14 +279,12 @@ class Trainer:
             None if parts[0].weights is None else np.concatenate([part.weights for part in parts])
         )  # type: ignore[misc]
 
-        def loss(share: float, sharpness: float) -> float:
+        def loss(share: float) -> float:
             if not self.classes:
                 errors = ((1 - share) * net + share * line - y.reshape(net.shape)) ** 2
                 return float(np.average(errors.mean(axis=1), weights=weights))
             truth = np.arange(len(y)), y.astype(int)
-            chances = (1 - share) * softmax(sharpness * net)[truth] + share * softmax(line)[truth]
+            chances = (1 - share) * softmax(net)[truth] + share * softmax(line)[truth]
             return float(-np.average(np.log(chances + 1e-12), weights=weights))
 
-        return min(
-            ((share, 1.0) for share in np.linspace(0, 1, 11).tolist()), key=lambda pair: loss(*pair)
-        )
+        return min(np.linspace(0, 1, 11).tolist(), key=loss)

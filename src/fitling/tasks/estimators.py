@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
+from fitling.api.pages import write_page
 from fitling.api.setup import controls_for
 from fitling.errors import FitlingError, check_count
 from fitling.files import model_file
@@ -26,7 +27,10 @@ from fitling.models.blocks import Block
 from fitling.report.progress import progress_bar
 from fitling.tasks.ensemble import Settings
 from fitling.tasks.frames import as_frame, is_table
+from fitling.tasks.scores import Scores, table_page
+from fitling.tasks.streaming import fit_streamed
 from fitling.tasks.table_model import TableModel
+from fitling.training.outcome import Controls
 
 MOST_CLASSES = 1000
 
@@ -61,11 +65,18 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
             progress,
         )
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, validation: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        validation: Any = None,
+        checkpoint: PathLike | None = None,
+    ) -> Self:
         """Learns from a table of numbers, categories, booleans and dates, which may have gaps.
 
         `validation` is a pair (X, y) for early stopping. Without it, each network in the ensemble
-        holds out rows of its own.
+        holds out rows of its own. A fit that is given a `checkpoint` file resumes from it.
         """
         if y is None:
             raise FitlingError(
@@ -87,10 +98,37 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
                 weights,
                 len(getattr(self, "classes_", ())),
                 self._settings(),
-                replace(self._controls(), progress=show),
+                replace(self._controls(checkpoint), progress=show),
                 validation,
                 self.keep,
                 hasattr(self, "feature_names_in_"),
+            )
+        return self
+
+    def fit_pieces(
+        self,
+        sample: tuple[Any, Any],
+        pieces: Iterable[tuple[Any, Any]],
+        rows: int,
+        checkpoint: PathLike | None = None,
+    ) -> Self:
+        """Learns from about `rows` rows that come as pairs (X, y), and need not fit in memory.
+
+        `sample` is a random few of them, with every class, from which the preprocessing is learnt.
+        """
+        frame, y = self._frame(sample[0], is_first=True), self._targets(sample[1], is_first=True)
+        checked = ((self._frame(table), self._targets(targets)) for table, targets in pieces)
+        with progress_bar(self.progress) as show:
+            controls = replace(self._controls(checkpoint), progress=show)
+            self.model_ = fit_streamed(
+                frame,
+                y,
+                checked,
+                rows,
+                len(getattr(self, "classes_", ())),
+                self._settings(),
+                controls,
+                self.keep,
             )
         return self
 
@@ -104,14 +142,14 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
             )
         return Settings(self.layers, self.network, self.loss, self.members, self.epochs)
 
-    def _controls(self) -> Any:
+    def _controls(self, checkpoint: PathLike | None) -> Controls:
         state = self.random_state
         seed = (
             state
             if isinstance(state, int | np.integer)
             else check_random_state(state).randint(2**31)
         )
-        return controls_for(self.engine, self.threads, int(seed))
+        return controls_for(self.engine, self.threads, int(seed), checkpoint=checkpoint)
 
     def _targets(self, y: Any, is_first: bool = False) -> Array:
         raise NotImplementedError
@@ -152,12 +190,17 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
             [str(k) for k in range(frame.shape[1])] if known is None else list(known), axis=1
         )
 
-    def _outputs(self, table: Any) -> Array:
+    def outputs_and_unknown(self, X: Any) -> tuple[Array, dict[str, int]]:
+        """The predictions or probabilities, and `count_unknown`, in one pass."""
         check_is_fitted(self, "model_")
-        matrix, unknown = self.model_.encoding.matrix(self._frame(table))
+        matrix, unknown = self.model_.encoding.matrix(self._frame(X))
+        return self.model_.predictor(matrix), unknown
+
+    def _outputs(self, table: Any) -> Array:
+        outputs, unknown = self.outputs_and_unknown(table)
         if unknown:
             warnings.warn(describe_unknown(unknown), UnknownCategoryWarning, stacklevel=3)
-        return self.model_.predictor(matrix)
+        return outputs
 
     def count_unknown(self, X: Any) -> dict[str, int]:
         """For each column, how many rows hold a category that the model does not know."""
@@ -171,6 +214,27 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
     @property
     def history_(self) -> dict[str, Array]:
         return self.model_.history
+
+    def report(self, path: PathLike, X: Any, y: Any) -> None:
+        """Writes an HTML page on how the model does on these rows, and which columns matter."""
+        write_page(
+            path,
+            table_page(
+                self.model_,
+                {"these rows": self.scored(X, y)},
+                getattr(self, "target_", None) or "y",
+            ),
+        )
+
+    def scored(self, X: Any, y: Any) -> Scores:
+        """How the constant guess, the linear model and the network do on these rows."""
+        check_is_fitted(self, "model_")
+        return Scores.of(
+            self.model_,
+            self.model_.encoding.matrix(self._frame(X))[0],
+            self._targets(y),
+            getattr(self, "classes_", None),
+        )
 
     def save(self, path: PathLike) -> None:
         """Writes a file that `fl.load` opens."""

@@ -25,6 +25,8 @@ class TableModel:
     encoding: Encoding
     predictor: Predictor
     linear: Predictor
+    constant: Array
+    """The mean target, or each class's share."""
     description: str
     engine: str
     history: dict[str, Array]
@@ -65,7 +67,7 @@ class TableModel:
     def of(cls, encoding: Encoding, ensemble: Ensemble) -> TableModel:
         first = ensemble.members[0]
         layers = "-".join(map(str, ensemble.layers)) if ensemble.layers else "your own"
-        description = f"{len(ensemble.members)} networks with {layers} hidden units, {len(first.history['loss'])} epochs"
+        description = f"{len(ensemble.members)} networks with {layers} hidden units, {first.history['epoch'].max(initial=0):.3g} epochs"
         description += f", blended with {ensemble.linear_share:.0%} of the linear model" * bool(
             ensemble.linear_share
         )
@@ -75,7 +77,13 @@ class TableModel:
             for name in ("loss", "validation")
         }
         return cls(
-            encoding, ensemble.predictor, ensemble.linear, description, first.engine, history
+            encoding,
+            ensemble.predictor,
+            ensemble.linear,
+            ensemble.constant,
+            description,
+            first.engine,
+            history,
         )
 
     def to_record(self) -> dict[str, Any]:

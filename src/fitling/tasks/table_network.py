@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,35 +9,15 @@ from typing import Any
 import numpy as np
 
 from fitling.graph.node import Array, Shape
+from fitling.models.activations import relu
 from fitling.models.blocks import Block, dense, dropout, lookup, stack
 from fitling.training.scaling import centre_and_spread
 
-import os
-
-K = dict(
-    clip=3.0,
-    waves=16,
-    wd=4,
-    freq=0.3,
-    width=192,
-    depth=3,
-    drop=0.1,
-    rate=4e-3,
-    decay=0.02,
-    epochs=60,
-    members=4,
-    batch=128,
-    frate=1.0,
-    b2=0.95,
-    act=0,
-    least=2000,
-    cw=8,
-    emb_rate=1.0,
-    final=0.0,
-    folds=10,
-)
-K.update(eval(os.environ.get("K", "{}")))
-_MOST_COLUMNS_WITH_WAVES = 64
+_CLIP = 3.0
+_MOST_RAMPS, _RAMPS_IN_ALL = 128, 2048
+_RAMP_MIXES, _CATEGORY_WIDTH = 8, 8
+_DROPOUT = 0.1
+_ROWS_FOR_KNOTS = 100_000
 
 
 @dataclass(frozen=True)
@@ -79,53 +58,53 @@ class Scaling:
         return np.concatenate(parts, axis=-1)
 
 
-def soft_clip(x: Any) -> Any:
-    return x / np.sqrt(1 + (x * (1 / K["clip"])) ** 2)
+def knots_of(scaled: Array) -> Array:
+    """For each column, where its ramps start and end. Half follow the rows, and half the distinct values."""
+    columns = [np.unique(column, return_counts=True) for column in scaled[:_ROWS_FOR_KNOTS].T]
+    ramps = min(
+        _MOST_RAMPS,
+        _RAMPS_IN_ALL // max(len(columns), 1),
+        2 * max((len(v) for v, _ in columns), default=0),
+    )
+    levels = np.linspace(0, 1, ramps + 1)
+    knots = [
+        np.quantile(
+            values, levels, weights=counts / counts.sum() + 1 / len(values), method="inverted_cdf"
+        )
+        for values, counts in columns
+    ]
+    return np.array(knots, float).reshape(-1, len(levels))
 
 
-def inputs(numbers: int, category_counts: Sequence[int]) -> Block:
-    """Clips the numbers softly, adds a few learnt waves of each, and looks the categories up."""
-    has_waves = 0 < numbers <= _MOST_COLUMNS_WITH_WAVES
+def inputs(knots: Array, category_counts: Sequence[int]) -> Block:
+    """Clips the numbers softly, adds a few learnt piecewise-linear curves of each, and looks up categories."""
+    (numbers, ramps), widths = np.diff(knots).shape, np.diff(knots)
+    slopes = np.divide(1, widths, out=np.zeros_like(widths), where=widths > 0)
     shapes: dict[str, Shape] = {"gain": (numbers,)} if numbers else {}
-    if has_waves:
-        shapes |= {
-            "frequency": (numbers, K["waves"]),
-            "phase": (numbers, K["waves"]),
-            "mix": (numbers, K["wd"], K["waves"]),
-        }
-    shapes |= {f"table{k}": (count, min(count, K["cw"])) for k, count in enumerate(category_counts)}
+    if ramps > 1:
+        shapes["ramp"] = numbers, min(_RAMP_MIXES, -(-ramps // 4), -(-256 // numbers)), ramps
+    shapes |= {
+        f"table{k}": (count, min(count, _CATEGORY_WIDTH)) for k, count in enumerate(category_counts)
+    }
 
     def encode(row: Any, *theta: Any) -> Any:
         named, parts = dict(zip(shapes, theta, strict=True)), []
         if numbers:
-            clipped = soft_clip(row[:numbers])
-            parts.append(clipped * named["gain"])
-        if has_waves:
-            waves = np.cos(2 * math.pi * clipped[:, None] * named["frequency"] + named["phase"])
-            parts.append(np.einsum("nw,nmw->nm", waves, named["mix"]).ravel())
+            x = row[:numbers]
+            parts.append(x / np.sqrt(1 + (x * (1 / _CLIP)) ** 2) * named["gain"])
+        if "ramp" in named:
+            heights = np.clip((x[:, None] - knots[:, :-1]) * slopes, 0, 1) - 0.5 * (slopes > 0)
+            parts.append(np.einsum("nr,nmr->nm", heights, named["ramp"]).ravel())
         parts += [lookup(named[f"table{k}"], row[numbers + k]) for k in range(len(category_counts))]
         return np.concatenate(parts)
 
     return Block(encode, lambda shape: shapes)
 
 
-def silu(x):
-    from fitling.models.activations import sigmoid
-
-    return x * sigmoid(x)
-
-
 def hidden_layers(widths: Sequence[int], outputs: int) -> Block:
-    act = [lambda x: np.maximum(x, 0), silu, lambda x: np.maximum(x, 0.1 * x)][K["act"]]
-    layers = [block for width in widths for block in (dense(width, act), dropout(K["drop"]))]
+    layers = [block for width in widths for block in (dense(width, relu), dropout(_DROPOUT))]
     return stack(*layers, dense(outputs))
 
 
-def first_values(name: str, usual: Array, rng: np.random.Generator) -> Array:
-    """The start of one of `inputs`' parameters, where it differs from a dense layer's."""
-    kind = name.rstrip("0123456789_")
-    if kind == "frequency":
-        return rng.normal(0, K["freq"], usual.shape)
-    if kind == "phase":
-        return rng.uniform(-math.pi, math.pi, usual.shape)
-    return usual * 0.5 if kind in ("mix", "table") else usual
+def usual_widths(rows: int) -> list[int]:
+    return [int(np.clip(256 * (rows / 16_000) ** 0.3 // 32 * 32, 64, 256))] * 2

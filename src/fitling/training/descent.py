@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from fitling.errors import FitlingError
 from fitling.graph.node import Array
 from fitling.losses.problem import Meter, Problem
 from fitling.models.chance import NOISE_KEY
+from fitling.training.checkpoint import Keeper
 from fitling.training.outcome import INTERRUPTED, Controls, Outcome, history_of
 from fitling.training.stopping import EarlyStopping
 from fitling.training.update_graph import UPDATES_DONE, Rule, UpdateGraph
@@ -34,6 +35,10 @@ class Course:
     epochs_between_checks: int = 1
     patience: float = 20
     """How many checks in a row may bring no better validation loss."""
+    memory: float = 0
+    """If above 0, a running average of θ is what is checked: this share of it lasts to the next check."""
+    load_epoch: Callable[[int], None] | None = None
+    """Where the rows outgrow memory: fills the problem's arrays with those for an epoch."""
 
 
 class Descent:
@@ -66,12 +71,15 @@ class Descent:
         self.stopping = None
         if course.validation is not None:
             self.stopping = EarlyStopping(
-                Meter(course.validation, self.hardware), course.patience, self.thetas
+                Meter(course.validation, self.hardware), course.patience, self.thetas, course.memory
             )
         self.path = (
             [problem.flattened(starts[0])] if problem.size <= _MOST_PARAMETERS_WITH_A_PATH else None
         )
         self.interrupted = False
+        self.keeper = controls.checkpoint and Keeper(
+            controls.checkpoint, self.runner, self.state, problem.arrays, controls.seed
+        )
 
     @property
     def thetas(self) -> list[Array]:
@@ -96,20 +104,51 @@ class Descent:
         pace = max(
             _WORK_IN_THE_FIRST_SLICE // (work if self.runner.engine == "native" else 100 * work), 1
         )
-        between_checks = self.in_epoch * course.epochs_between_checks
-        while (done := self.done) < course.updates:
-            count = min(pace, course.updates - done)
-            if self.stopping:
-                count = min(count, between_checks - done % between_checks)
-            if self.path is not None:
-                count = min(count, 1 + done // 6)
-            began = time.perf_counter()
+        loaded = None
+        has_stopped = self._resumed()
+        while not has_stopped and (done := self.done) < course.updates:
+            if course.load_epoch and loaded != done // self.in_epoch:
+                course.load_epoch(loaded := done // self.in_epoch)
+            count, began = self._slice(done, pace), time.perf_counter()
             self._advance(count)
-            speed = count / (time.perf_counter() - began + 1e-6)
-            pace = max(int(speed * _SECONDS_IN_A_SLICE), 1)
-            is_check_due = self.done % between_checks == 0 or self.done == course.updates
-            if self.stopping and is_check_due and self.stopping.check(self._epochs(), self.thetas):
-                break
+            pace = max(int(count / (time.perf_counter() - began + 1e-6) * _SECONDS_IN_A_SLICE), 1)
+            is_last = self.done == course.updates
+            if self.stopping and (
+                is_last or self.done % (self.in_epoch * course.epochs_between_checks) == 0
+            ):
+                has_stopped = self.stopping.check(self._epochs(), self.thetas)
+            if self.keeper and (is_last or has_stopped or self.keeper.is_due()):
+                self.keeper.save(
+                    {
+                        "log": self.log,
+                        "stopping": self.stopping and self.stopping.to_record(),
+                        "has_stopped": has_stopped,
+                    }
+                )
+
+    def _slice(self, done: int, count: int) -> int:
+        """At most about this many updates, and no further than the next moment that Python needs."""
+        if self.path is not None:
+            count = min(count, 1 + done // 6)
+        if self.runner.takes_whole_epochs:
+            count = -(-count // self.in_epoch) * self.in_epoch
+        if self.stopping or self.course.load_epoch:
+            period = self.in_epoch * (
+                1 if self.course.load_epoch else self.course.epochs_between_checks
+            )
+            count = min(count, period - done % period)
+        return min(count, self.course.updates - done)
+
+    def _resumed(self) -> bool:
+        """Takes up where a checkpoint left off, and says whether that was after an early stop."""
+        if not self.keeper or not (saved := self.keeper.restore()):
+            return False
+        if self.done > self.course.updates or bool(saved["stopping"]) != bool(self.stopping):
+            raise self.keeper.mismatch()
+        self.log, self.path = saved["log"].copy(), None
+        if self.stopping:
+            self.stopping.restore(saved["stopping"])
+        return saved["has_stopped"]
 
     def _advance(self, count: int) -> None:
         done = self.done
@@ -124,6 +163,7 @@ class Descent:
                 done,
                 log=self.log[:, first_epoch:],
                 spans=self.problem.spans,
+                has_new_rows=bool(self.course.load_epoch),
             ),
         )
         if not np.isfinite(self.log[:, first_epoch:end_epoch]).all():

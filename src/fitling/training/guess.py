@@ -116,6 +116,7 @@ def guess(
     Given values are kept, at first, in every candidate. Or, if they have proved poor, they only
     decide between optima that tie.
     """
+    controls = controls.locally()
     known = problem.flattened([given.get(p, np.full(p.shape, np.nan)) for p in problem.parameters])
     given = given if keeps_given else {}
     free, rng = np.isnan(known) | (not keeps_given), np.random.default_rng(controls.seed)

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fitling.graph.interpreter import evaluate
 from fitling.graph import elementwise as ew
 from fitling.graph.derivatives import jacobian_row
+from fitling.graph.interpreter import evaluate
 from fitling.graph.node import Array, Node, constant, in_order
 from fitling.graph.reductions import contract, terms_in_sum
 from fitling.graph.transcendental import power

@@ -96,7 +96,7 @@ def least_squares(
         # Near an optimum these steps begin undamped: damping hides the directions they are for.
         first = first._replace(damping=1e-30, growth=1e4) if losses or is_careful else first
         allowed = max(updates - len(losses), 0) + 1 if updates else _MOST_CAREFUL_STEPS
-        measure = residuals.triangular_factor(controls.hardware, problem.arrays)
+        measure = residuals.triangular_factor(controls.locally().hardware, problem.arrays)
         search, stopped = stepped_in_python(
             first, measure, Triangular(), residuals.eps, 1 if is_interrupted else allowed, losses
         )

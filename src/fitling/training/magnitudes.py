@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fitling.graph.interpreter import evaluate
 from fitling.graph import elementwise as ew
 from fitling.graph import transcendental
+from fitling.graph.interpreter import evaluate
 from fitling.graph.lookup import take
 from fitling.graph.node import Array, Node, downstream, in_order, number_in
 from fitling.graph.reductions import contract, reduce, terms_in_sum

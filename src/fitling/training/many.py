@@ -243,7 +243,7 @@ class Groups:
             outcome = least_squares(
                 one,
                 found.thetas[group],
-                self.controls,
+                self.controls.locally(),
                 updates=_MOST_CLOSER_STEPS,
                 absolute_sigma=self.absolute_sigma,
                 precision=_PRECISION,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fitling.engines import Hardware
 from fitling.errors import FitlingError, check_count
 from fitling.graph.node import Array, Node
 from fitling.losses.baseline import is_no_better_than_constant, rough_constant_loss
@@ -134,7 +135,7 @@ def _start(
         magnitudes = Magnitudes.of(problem)
         starts = [network_start(problem, given, magnitudes, rng) for _ in range(_RANDOM_STARTS)]
         sample = replace(problem, data=problem.data.sample(256))
-        losses = Meter(sample, controls.on("numpy").hardware).losses(
+        losses = Meter(sample, Hardware("numpy")).losses(
             list(map(np.array, zip(*starts, strict=True)))
         )
         drawn = starts[int(np.argmin(np.nan_to_num(losses, nan=np.inf)))]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,11 +17,24 @@ Progress = Callable[[int, int, float], None]
 INTERRUPTED = "Interrupted. This is the θ reached so far."
 
 
+class Store(Protocol):
+    """A place that keeps one record safe."""
+
+    def load(self) -> Mapping[str, Any] | None: ...
+
+    def save(self, record: Mapping[str, Any]) -> None: ...
+
+
 @dataclass(frozen=True)
 class Controls:
     hardware: Hardware = field(default_factory=Hardware)
     seed: int = 0
     progress: Progress = lambda done, planned, loss: None
+    checkpoint: Store | None = None
+
+    def locally(self) -> Controls:
+        """For small jobs, which are not worth sending to a cluster."""
+        return replace(self, hardware=replace(self.hardware, client=None))
 
     def on(self, engine: str) -> Controls:
         return replace(self, hardware=replace(self.hardware, engine=engine))

@@ -12,10 +12,10 @@ import numpy as np
 
 from fitling.engines import Hardware
 from fitling.engines.loop import Batches, Loop, Runner, State, Task
-from fitling.graph.interpreter import Interpreter
 from fitling.engines.rowwise import Rowwise
 from fitling.graph import elementwise as ew
 from fitling.graph.derivatives import jacobian_row
+from fitling.graph.interpreter import Interpreter
 from fitling.graph.node import (
     BOOL,
     FLOAT64,
@@ -160,11 +160,13 @@ class Residuals:
             ),
         )
 
-    def runner(self, hardware: Hardware, rows: int, steps: int, problems: int = 1) -> Runner:
+    def runner(self, hardware: Hardware, rows: int, steps: int) -> Runner:
         """`rows` is the usual count for one problem, and `steps` the usual count for all."""
         engine = hardware.engine_for(self.loop, rows, steps)
         # A tile need not be longer than the problems are. One choice serves all the longer ones.
         usual_rows = next((length for length in (16, 32) if rows <= length), None)
+        if hardware.client is not None:
+            return hardware.runner(self.loop, rows, steps, Batches(usual_rows=usual_rows))
         key = Hardware(engine, hardware.thread_count()), Batches(usual_rows=usual_rows)
         if key not in self._runners:
             self._runners[key] = key[0].runner(self.loop, rows, steps, key[1])

@@ -225,7 +225,7 @@ class Lowering:
         return [*first, Repeat(scan.steps(node), reverse, [*early, *middle, *late])]
 
     def _assemble(self, node: Node, output: Access) -> list[Step]:
-        is_mosaic = assemble.is_mosaic(node)
+        is_mosaic = assemble.joined_along(node) is not None
         steps = [] if is_mosaic else [self.steps.clear(self._lengths(node), output)]
         for piece, region in zip(node.inputs, node.attrs[1], strict=True):
             offset, strides = region_strides(region, output.strides[: node.ndim])

@@ -10,8 +10,8 @@ from fitling.engines.loop import Batches, Loop
 from fitling.engines.native import target as targets
 from fitling.engines.native.driver import Driver
 from fitling.engines.native.jit import Library, compiling
-from fitling.engines.native.memory import power_of_two_from
 from fitling.engines.native.lowering import is_literal
+from fitling.engines.native.memory import power_of_two_from
 from fitling.engines.native.planner import Tiling, plan_for
 from fitling.graph.node import FLOAT64, constant
 from fitling.graph.reductions import contract

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from fitling.engines.native.arithmetic import argument, emit
 from fitling.engines.native.code import INDEX, Cursor, Value
 from fitling.engines.native.job import Field
 from fitling.engines.native.kernels import LIVE, Setting
 from fitling.graph.node import INT32, DType, Node, Shape
 from fitling.graph.traced import Traced, converted
-
-import numpy as np
 
 
 @dataclass(frozen=True)

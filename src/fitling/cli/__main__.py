@@ -1,0 +1,3 @@
+from fitling.cli import main
+
+main()

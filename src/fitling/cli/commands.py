@@ -1,0 +1,287 @@
+"""The commands and their options. The work of each is imported only when it runs."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fitling.cli import options as o
+from fitling.cli.options import option
+from fitling.cli.output import tell
+
+app = typer.Typer(
+    help="Fit a model to a table, a formula to points, or a forecast to a series.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+_TABLE, _FORMULA, _SERIES = "For a network (the default)", "For a formula", "The series"
+Target = Annotated[
+    str,
+    typer.Option(
+        metavar="COLUMN",
+        help="The column to predict: its name, or its position from 0 (-1 is the last).",
+        show_default=False,
+    ),
+]
+Future = Annotated[
+    Path | None, option(_SERIES, "A table with the coming values of the known columns.", "FILE")
+]
+
+
+class LossName(enum.StrEnum):
+    SQUARED = "squared"
+    ABSOLUTE = "absolute"
+    POISSON = "poisson"
+
+
+@app.command()
+def fit(
+    data: o.Data,
+    target: Target,
+    drop: Annotated[
+        list[str] | None, option(_TABLE, "Leave a column out. May be repeated.", "COLUMN")
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        option(_TABLE, "Use a column though it looks like an identifier.", "COLUMN"),
+    ] = None,
+    category: Annotated[
+        list[str] | None, option(_TABLE, "Treat a column of numbers as categories.", "COLUMN")
+    ] = None,
+    task: Annotated[
+        o.Task | None, option(_TABLE, "By default, text or two values mean classification.")
+    ] = None,
+    layers: Annotated[str | None, option(_TABLE, "The hidden layers' widths.", "64,64")] = None,
+    epochs: Annotated[
+        int | None, option(_TABLE, "The most passes over the rows.", "N", min=1)
+    ] = None,
+    test: Annotated[
+        Path | None, option(_TABLE, "Score on this table, rather than on a fifth of DATA.", "FILE")
+    ] = None,
+    checkpoint: Annotated[
+        Path | None, option(_TABLE, "Keep the fit's state here, and resume from it.", "FILE")
+    ] = None,
+    formula: Annotated[
+        str | None,
+        option(
+            _FORMULA,
+            'Such as "a * exp(-k * t) + c". Names that are not columns are parameters.',
+            "TEXT",
+        ),
+    ] = None,
+    start: Annotated[
+        list[str] | None, option(_FORMULA, "A starting value. Others are guessed.", "k=1")
+    ] = None,
+    bound: Annotated[
+        list[str] | None, option(_FORMULA, "Lower and upper bounds; either may be empty.", "k=0:")
+    ] = None,
+    fix: Annotated[
+        list[str] | None, option(_FORMULA, "Hold a parameter at a value.", "c=0")
+    ] = None,
+    sigma: Annotated[str | None, option(_FORMULA, "Each point's uncertainty.", "COLUMN")] = None,
+    absolute_sigma: Annotated[
+        bool,
+        option(_FORMULA, "Take sigma as true sizes, not relative ones.", None, "--absolute-sigma"),
+    ] = False,
+    loss: Annotated[
+        LossName | None, option(_FORMULA, "Absolute resists outliers; Poisson suits counts.")
+    ] = None,
+    by: Annotated[
+        str | None, option(_FORMULA, "Make a fit for each value of this column.", "COLUMN")
+    ] = None,
+    shared: Annotated[
+        list[str] | None, option(_FORMULA, "With --by: a parameter that all groups share.", "NAME")
+    ] = None,
+    out: o.Out = None,
+    report: o.Report = None,
+    json: o.Json = False,
+    header: o.Header = None,
+    encoding: o.Encoding = "utf-8",
+    skip: o.Skip = None,
+    decimal: o.DecimalMark = None,
+    dates: o.DateOrder = None,
+    seed: o.Seed = 0,
+    engine: o.EngineName = o.Engine.AUTO,
+    threads: o.Threads = None,
+    cluster: o.Cluster = None,
+) -> None:
+    """Fit a network, or a formula, to one column of a table. On a .conllu file, fit a tagger."""
+    from fitling.files.conllu import is_conllu
+
+    o.check_outputs([out, report, checkpoint], [data, test])
+    running = {"engine": engine.value, "threads": threads}
+    for_tables = {
+        "drop": drop,
+        "keep": keep,
+        "category": category,
+        "task": task,
+        "layers": layers,
+        "checkpoint": checkpoint,
+    }
+    for_formulas = {
+        "start": start,
+        "bound": bound,
+        "fix": fix,
+        "sigma": sigma,
+        "absolute_sigma": absolute_sigma,
+        "loss": loss,
+        "by": by,
+        "shared": shared,
+        "cluster": cluster,
+    }
+    reading = o.file_options(header, encoding, skip, decimal, dates, category or ())
+    if is_conllu(data):
+        from fitling.cli.tagging import fit_tagger
+
+        o.refuse_unused("to a CoNLL-U file", formula=formula, **for_tables, **for_formulas)
+        result = fit_tagger(data, target, test, encoding, epochs=epochs, seed=seed, **running)
+    elif formula is None:
+        from fitling.cli.tables import fit_table
+
+        o.refuse_unused("without --formula", **for_formulas)
+        result = fit_table(
+            data,
+            reading,
+            target,
+            drop or [],
+            keep or [],
+            task and task.value,
+            layers,
+            test,
+            checkpoint,
+            seed,
+            epochs=epochs,
+            **running,
+        )
+    else:
+        from fitling.cli.formulas import fit_formula, settings_from
+
+        o.refuse_unused("to a formula", test=test, epochs=epochs, **for_tables)
+        o.refuse_unused("without --by", shared=shared and not by)
+        settings = settings_from(start or [], bound or [], fix or [], loss or LossName.SQUARED)
+        with o.connected(cluster) as client:
+            result = fit_formula(
+                data,
+                reading,
+                target,
+                formula,
+                sigma,
+                by,
+                shared or [],
+                absolute_sigma=absolute_sigma,
+                seed=seed,
+                client=client,
+                **settings,
+                **running,
+            )
+    result.deliver(out, report, json)
+
+
+@app.command()
+def forecast(
+    data: o.Data,
+    target: Target,
+    horizon: Annotated[
+        int, typer.Option(metavar="N", min=1, help="How many steps ahead.", show_default=False)
+    ],
+    time: Annotated[
+        str | None,
+        option(_SERIES, "By default the column of dates, or else the order of rows.", "COLUMN"),
+    ] = None,
+    lags: Annotated[
+        int | None, option(_SERIES, "How many past values the model sees.", "N", min=1)
+    ] = None,
+    season: Annotated[
+        float | None, option(_SERIES, "A season's length in steps. Dates imply it.", "N")
+    ] = None,
+    known: Annotated[
+        list[str] | None,
+        option(_SERIES, "A column whose future is known. May be repeated.", "COLUMN"),
+    ] = None,
+    future: Future = None,
+    by: Annotated[
+        str | None, option(_SERIES, "Forecast a series for each value of this column.", "COLUMN")
+    ] = None,
+    origins: Annotated[
+        int, option(_SERIES, "Horizons in the backtest: 8 by default, 0 for none.", "N", min=0)
+    ] = 8,
+    out: o.Out = None,
+    report: o.Report = None,
+    json: o.Json = False,
+    header: o.Header = None,
+    encoding: o.Encoding = "utf-8",
+    skip: o.Skip = None,
+    decimal: o.DecimalMark = None,
+    dates: o.DateOrder = None,
+    seed: o.Seed = 0,
+    engine: o.EngineName = o.Engine.AUTO,
+    threads: o.Threads = None,
+    cluster: o.Cluster = None,
+) -> None:
+    """Predict the next values of a series, with 90% intervals and a backtest."""
+    from fitling.cli.forecasts import forecast_file
+    from fitling.tasks.forecaster import Forecaster
+
+    o.check_outputs([out, report], [data, future])
+    o.refuse_unused("without --known", future=future and not known)
+    forecaster = Forecaster(lags, season=season, seed=seed, engine=engine.value, threads=threads)
+    reading = o.file_options(header, encoding, skip, decimal, dates)
+    with o.connected(cluster) as client:
+        result = forecast_file(
+            forecaster,
+            data,
+            reading,
+            target,
+            horizon,
+            time,
+            known or [],
+            future,
+            by,
+            origins,
+            client,
+        )
+    result.deliver(out, report, json)
+
+
+@app.command()
+def predict(
+    model: o.Model,
+    data: o.Data,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A .csv, .tsv or .parquet file. By default, standard output.",
+            show_default=False,
+        ),
+    ] = None,
+    header: o.Header = None,
+    encoding: o.Encoding = "utf-8",
+    skip: o.Skip = None,
+    decimal: o.DecimalMark = None,
+    dates: o.DateOrder = None,
+) -> None:
+    """Write each row of a table with its prediction, and the probability of each class."""
+    from fitling.cli.predictions import predict_file
+
+    o.check_outputs([out], [model, data])
+    predict_file(model, data, o.file_options(header, encoding, skip, decimal, dates), out)
+
+
+@app.command()
+def export(
+    model: o.Model,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE.onnx", help="Where to write it.", show_default=False)
+    ],
+) -> None:
+    """Write a model as ONNX, with its preprocessing, for other languages and runtimes."""
+    from fitling.tasks.export import export as export_model
+    from fitling.tasks.loading import load
+
+    o.check_outputs([file], [model])
+    export_model(load(model), file)
+    tell(f"Wrote {file}.")

@@ -1,0 +1,84 @@
+"""`fitling forecast`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fitling.cli.output import Result
+from fitling.errors import FitlingError
+from fitling.files.tables import Options, open_table
+from fitling.report import text
+from fitling.tasks.forecaster import Forecaster, as_rows
+from fitling.tasks.frames import column
+from fitling.tasks.series_model import TooShort
+
+
+def forecast_file(
+    forecaster: Forecaster,
+    data: Path,
+    reading: Options,
+    target: str,
+    horizon: int,
+    time: str | None,
+    known: Sequence[str],
+    future: Path | None,
+    by: str | None,
+    origins: int,
+    client: Any,
+) -> Result:
+    with open_table(data, reading) as file:
+        frame, coming = file.frame(), None
+    if future:
+        with open_table(future, replace(reading, skip=None)) as future_file:
+            coming = future_file.frame()
+    time = time or _time_column(frame)
+    forecast = forecaster.fit(frame, time, target, known, by, client).predict(horizon, coming)
+    notes, backtest = (
+        file.notes
+        + ["No column of dates, so the rows count as consecutive steps; see --time."]
+        * (time is None),
+        None,
+    )
+    try:
+        backtest = forecaster.backtest(horizon, origins, client=client) if origins else None
+    except TooShort as error:
+        notes.append(str(error))
+    summary: dict[str, Any] = {
+        "rows": len(frame),
+        "engine": forecaster.engine,
+        "time": forecaster.time,
+        "notes": notes,
+    }
+    summary["forecast"] = forecast.astype(
+        {"time": str} if forecast["time"].dtype.kind == "M" else {}
+    ).to_dict("records")
+    if backtest:
+        summary["backtest"] = {
+            name: getattr(backtest, name) for name in ("mae", "naive_mae", "coverage")
+        }
+    lines = [
+        repr(forecaster),
+        *notes,
+        "",
+        "Forecast, with its 90% interval",
+        text.table(as_rows(forecast), left=1 + bool(by)),
+    ]
+    lines += ["", repr(backtest)] * bool(backtest)
+    return Result(
+        lines, summary, forecaster, lambda path: forecaster.report(path, horizon, coming, backtest)
+    )
+
+
+def _time_column(frame: pd.DataFrame) -> str | None:
+    dated = [name for name in frame.columns if column(frame, name).kind() == "date"]
+    if len(dated) > 1:
+        raise FitlingError(f"Several columns hold dates: {dated}. Choose one with --time.")
+    named = [
+        name for name in frame.columns if name.casefold() in ("time", "t", "year", "step", "period")
+    ]
+    return next(iter(dated or named[:1] * (len(named) == 1)), None)

@@ -1,0 +1,362 @@
+"""`Tagger`: a tag for each item of a sequence, from a CRF on top of a block."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from fitling.api.setup import controls_for
+from fitling.engines.rowwise import Rowwise
+from fitling.errors import FitlingError, check_count, suggest
+from fitling.files import model_file
+from fitling.files.atomic import PathLike
+from fitling.graph.derivatives import jacobian_row
+from fitling.graph.node import FLOAT32, FLOAT64, Array, Node, placeholder
+from fitling.graph.traced import Traced
+from fitling.losses import crf
+from fitling.losses.data import Data
+from fitling.losses.problem import DataProblem
+from fitling.models.blocks import Block, dense, lookup, stack
+from fitling.models.examples import as_numbers
+from fitling.models.model import Recipe
+from fitling.models.predictor import Predictor
+from fitling.models.signals import padded_beyond
+from fitling.report.progress import progress_bar
+from fitling.tasks.sequences import ROW_LENGTHS, Rows, is_named, named_items, pieces, row_length_for
+from fitling.training.descent import Course, Descent
+from fitling.training.initial import he_start
+from fitling.training.optimizers import adam, cosine_decay
+from fitling.training.scaling import centre_and_spread
+from fitling.training.update_graph import Rule
+
+MOST_TAGS = 500
+_FORBIDDEN = -1e9
+_LONGEST_PIECE_IN_TRAINING = 512
+_ROWS_IN_A_BATCH, _EPOCHS, _LEAST_UPDATES = 16, 20, 300
+_FEATURE_WIDTH = 32
+
+
+class Tagger:
+    """Learns to tag sequences. A sequence is a list of feature dicts, or a 2-D array.
+
+    `network` is a block that runs on a whole sequence, before each item's tags are scored.
+    `forbidden` lists pairs (tag, next tag) that are never predicted, with None for the sequence's
+    edge; by default, those that BIO tags rule out. `l2` penalizes the squared weights.
+    """
+
+    def __init__(
+        self,
+        network: Block | None = None,
+        *,
+        forbidden: Iterable[tuple[Any, Any]] | None = None,
+        l2: float = 0.05,
+        epochs: int | None = None,
+        seed: int = 0,
+        engine: str = "auto",
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.network, self.l2, self.epochs, self.progress = network, l2, epochs, progress
+        self.forbidden = None if forbidden is None else list(forbidden)
+        self._controls = controls_for(engine, threads, seed)
+        self.about: dict[str, Any] = {}
+        """Plain values that are saved with the model."""
+
+    def fit(self, sentences: Sequence[Any], tags: Sequence[Sequence[Any]]) -> Self:
+        sentences, tags = list(sentences), [list(sequence) for sequence in tags]
+        lengths = _checked_lengths(sentences, tags)
+        first_item = next(iter(sentence) for sentence in sentences if len(sentence))
+        self.tags_ = _tags_in(tags)
+        self._features: dict[str, int] | None = {} if is_named(next(first_item)) else None
+        items = self._items(sentences, is_first=True)
+        codes = {tag: code for code, tag in enumerate(self.tags_)}
+        y = np.array([codes[tag] for tag in itertools.chain(*tags)])
+        self._penalties = _penalties(
+            self.tags_, _illegal_in_bio(self.tags_) if self.forbidden is None else self.forbidden
+        )
+        # Only a model that scores each item alone can have several sequences in a row.
+        usual = np.quantile(
+            lengths, 0.995 if self.network is None else 0.95, weights=lengths, method="inverted_cdf"
+        )
+        length = row_length_for(min(int(usual), _LONGEST_PIECE_IN_TRAINING))
+        rows = Rows.of(*pieces(lengths, length), length, packed=self.network is None)
+        data = Data(rows.filled(items), rows.filled(y, gap=-1))
+        self._train(data)
+        return self
+
+    def _items(self, sentences: Sequence[Any], is_first: bool = False) -> Array:
+        if self._features is not None:
+            table = named_items(list(itertools.chain(*sentences)), self._features, grows=is_first)
+        else:
+            arrays = [as_numbers(sentence, "A sequence") for sentence in sentences if len(sentence)]
+            widths = {array.shape[1:] for array in arrays} | (
+                set() if is_first else {self._scaling.shape[1:]}
+            )
+            if len(widths) > 1 or len(next(iter(widths))) != 1:
+                raise FitlingError(
+                    f"Each sequence must be a 2-D array of one width, but items have shapes {sorted(widths)}."
+                )
+            table = np.concatenate(arrays)
+            if is_first:
+                centre, spread = centre_and_spread(np.nan_to_num(table))
+                self._scaling = np.stack(
+                    [centre, np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)]
+                )
+            table = (table - self._scaling[0]) * self._scaling[1]
+        if not np.isfinite(table).all():
+            raise FitlingError(
+                "A feature's value is NaN or infinite. Fill it, or leave the feature out."
+            )
+        return _marked_live(table)
+
+    def _train(self, data: Data) -> None:
+        count, blocks = len(self.tags_), []
+        head = _head(self.network, count) if self.network or self._features is None else None
+        if self._features is not None:
+            shape = len(self._features) + 1, _FEATURE_WIDTH if head else count
+            blocks.append(Block(_embedded, lambda _: {"table": shape}))
+        recipe = Recipe(crf.crf(stack(*blocks, head or (lambda x: x[:, :-1]))), None, FLOAT32)
+        problem = DataProblem.of(
+            recipe.traced(data.x.shape[1:], recipe.start(data.x.shape[1:], None)),
+            crf.crf_loss,
+            data,
+        )
+        start = he_start(
+            problem.prediction, problem.parameters, np.random.default_rng(self._controls.seed)
+        )
+        for value in (*start[: len(blocks)], start[-1]):
+            value *= 0.1 * (head is not None and value is not start[-1])
+        with progress_bar(self.progress) as show:
+            course = self._course(len(data), len(start))
+            (outcome,) = Descent(
+                problem, [start], course, replace(self._controls, progress=show)
+            ).run()
+        *theta, self.transitions_ = outcome.theta
+        self.history_, self.engine_, self._heads = outcome.history, outcome.engine, {}
+        if blocks:
+            self._table = theta.pop(0)
+            self._table[0] = 0
+        # A graph has a fixed length, so the head is traced for each that a row can have.
+        width = self._table.shape[1] if blocks else self._scaling.shape[1]
+        for length in ROW_LENGTHS if head else ():
+            recipe, shape = Recipe(head, None, FLOAT32), (length, width + 1)  # type: ignore[arg-type]
+            values: Any = recipe.start(shape, theta)
+            self._heads[length] = Predictor(
+                recipe.traced(shape, values), values, self._controls.hardware
+            )
+
+    def _course(self, rows: int, parameters: int) -> Course:
+        if self.epochs is not None:
+            check_count("epochs", self.epochs)
+        in_epoch = -(-rows // _ROWS_IN_A_BATCH)
+        updates = self.epochs * in_epoch if self.epochs else max(_EPOCHS * in_epoch, _LEAST_UPDATES)
+        rate = cosine_decay(0.04 if self.network is None else 0.02, updates, updates // 20)
+        plain, pull = adam(rate, beta2=0.99), 2 * self.l2 / rows
+        penalized = replace(
+            plain, update=lambda p, slope, *rest: plain.update(p, slope + pull * p, *rest)
+        )
+        return Course([Rule(penalized)] * parameters, updates, _ROWS_IN_A_BATCH)
+
+    def predict(self, sentences: Sequence[Any]) -> list[list[Any]]:
+        """The best sequence of tags for each sentence."""
+        return [
+            [self.tags_[code] for code in path.astype(int).tolist()]
+            for path in self._decoded(sentences, _best_path)
+        ]
+
+    def predict_marginals(self, sentences: Sequence[Any]) -> list[list[dict[Any, float]]]:
+        """For each item, the probability of each tag."""
+        return [
+            [dict(zip(self.tags_, item, strict=True)) for item in chances.tolist()]
+            for chances in self._decoded(sentences, _marginals)
+        ]
+
+    def score(self, sentences: Sequence[Any], tags: Sequence[Sequence[Any]]) -> float:
+        """The share of items that are tagged right."""
+        _checked_lengths(sentences, tags)
+        pairs = zip(itertools.chain(*self.predict(sentences)), itertools.chain(*tags), strict=True)
+        return float(np.mean([found == wanted for found, wanted in pairs]))
+
+    def _decoded(
+        self, sentences: Sequence[Any], decode: Callable[[Traced, Traced], Node]
+    ) -> list[Array]:
+        if not hasattr(self, "transitions_"):
+            raise FitlingError("This Tagger is not fitted yet. Call fit first.")
+        sentences = list(sentences)
+        lengths, results = (
+            np.array([len(sentence) for sentence in sentences], int),
+            [np.empty(0)] * len(sentences),
+        )
+        if not lengths.any():
+            return results
+        items, firsts = self._items(sentences), np.cumsum(lengths) - lengths
+        items = items if self._features is None else _embedded(items, self._table)
+        row_lengths = np.array(
+            [row_length_for(length) * bool(length) for length in lengths.tolist()]
+        )
+        transitions = placeholder("transitions", self.transitions_.shape, FLOAT64)
+        for length in np.unique(row_lengths[lengths > 0]).tolist():
+            chosen = np.flatnonzero(row_lengths == length)
+            rows = Rows.of(firsts[chosen], lengths[chosen], length, packed=False).filled(items)
+            if self._heads:
+                rows = np.concatenate([self._heads[length](rows), rows[..., -1:]], axis=-1)
+            scores = placeholder("scores", rows.shape[1:], FLOAT64, per_example=True)
+            output = decode(Traced(scores), Traced(transitions))
+            decoder = Rowwise(
+                [scores],
+                [output],
+                {transitions: self.transitions_ + self._penalties},
+                self._controls.hardware,
+            )
+            for position, row in zip(chosen, decoder([rows.astype(float)])[0], strict=True):
+                results[position] = row[: lengths[position]]
+        return results
+
+    def save(self, path: PathLike) -> None:
+        """Writes a file that `fl.load` opens."""
+        model_file.write(path, "tagger", self.to_record())
+
+    def to_record(self) -> dict[str, Any]:
+        heads = [head.to_record() for head in self._heads.values()]
+        return {
+            "features": self._features and list(self._features),
+            "heads": [head["graph"] for head in heads],
+            "theta": heads[0]["theta"] if heads else [],
+            **{name: getattr(self, name) for name in _SAVED if hasattr(self, name)},
+        }
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Tagger:
+        tagger, features = cls(), record["features"]
+        vars(tagger).update({name: record[name] for name in _SAVED if name in record})
+        tagger._features = (
+            None if "_table" not in record else {name: k + 1 for k, name in enumerate(features)}
+        )
+        heads = [
+            Predictor.from_record(
+                {"graph": g, "theta": record["theta"], "columns": None, "name": "a head"}
+            )
+            for g in record["heads"]
+        ]
+        tagger._heads = {head.model.x.shape[0]: head for head in heads}
+        if not tagger.transitions_.shape == tagger._penalties.shape == (len(tagger.tags_) + 1,) * 2:
+            raise FitlingError("the transitions do not suit the tags")
+        return tagger
+
+    def __reduce__(self) -> Any:
+        return (
+            (Tagger.from_record, (self.to_record(),))
+            if hasattr(self, "transitions_")
+            else super().__reduce__()
+        )
+
+
+_SAVED = (
+    "tags_",
+    "transitions_",
+    "history_",
+    "engine_",
+    "l2",
+    "about",
+    "_penalties",
+    "_table",
+    "_scaling",
+)
+
+
+def _marked_live(items: Array) -> Array:
+    """Ends each item with a 1, which tells it from a gap's zeros."""
+    mark = np.zeros((*items.shape[:-1], 1), items.dtype)
+    mark.reshape(len(items), -1)[:, -1] = 1
+    return np.concatenate([items, mark], axis=-1)
+
+
+def _embedded(items: Any, table: Any) -> Any:
+    """The sum of each item's features' rows of the table, weighted by their values, and its mark."""
+    sums = np.einsum("tf,tfk->tk", items[:, 1, :-1], lookup(table, items[:, 0, :-1]))
+    return np.concatenate([sums, items[:, 1, -1:]], axis=1)
+
+
+def _head(network: Block | None, tags: int) -> Block:
+    layers = stack(network, dense(tags)) if network else dense(tags)
+
+    def scores(x: Any, *theta: Any) -> Any:
+        with padded_beyond(x[:, -1] > 0):
+            return layers(x[:, :-1], *theta)
+
+    return Block(scores, lambda shape: layers.shapes((shape[0], shape[1] - 1)))
+
+
+def _best_path(marked: Traced, transitions: Traced) -> Node:
+    return crf.best_path(marked[:, :-1], transitions, marked[:, -1] > 0).node
+
+
+def _marginals(marked: Traced, transitions: Traced) -> Node:
+    log_partition = crf.log_partition(marked[:, :-1], transitions, marked[:, -1] > 0)
+    return Traced(jacobian_row(log_partition.node, [marked.node])[0])[:, :-1].node
+
+
+def _checked_lengths(sentences: Sequence[Any], tags: Sequence[Sequence[Any]]) -> list[int]:
+    if len(sentences) != len(tags):
+        raise FitlingError(
+            f"The lengths differ: there are {len(sentences)} sequences, but {len(tags)} lists of tags."
+        )
+    for position, (sentence, own) in enumerate(zip(sentences, tags, strict=True)):
+        if len(sentence) != len(own):
+            raise FitlingError(
+                f"The lengths differ: sequence {position} (counting from 0) has {len(sentence)} items, but {len(own)} tags."
+            )
+    if not (lengths := [len(own) for own in tags if len(own)]):
+        raise FitlingError("The data are empty: no sequence has an item.")
+    return lengths
+
+
+def _tags_in(tags: Sequence[Sequence[Any]]) -> list[Any]:
+    found = [
+        tag.item() if isinstance(tag, np.generic) else tag
+        for tag in dict.fromkeys(itertools.chain(*tags))
+    ]
+    if len(found) > MOST_TAGS:
+        raise FitlingError(
+            f"There are {len(found):,} different tags, and the limit is {MOST_TAGS}."
+        )
+    if not all(isinstance(tag, str | int) for tag in found):
+        raise FitlingError("Each tag must be text or a whole number.")
+    return sorted(found, key=lambda tag: (isinstance(tag, str), tag))
+
+
+def _illegal_in_bio(tags: Sequence[Any]) -> list[tuple[Any, Any]]:
+    """If the tags are BIO, BIOES or BILOU: a span goes on only after it began, and with its own kind."""
+    parsed = {tag: re.fullmatch(r"([BIOESLU])(?:[-_](.+))?", str(tag)) for tag in tags}
+    if not all(parsed.values()) or "B" not in (
+        roles := {match[1] for match in parsed.values() if match}
+    ):
+        return []
+    role, kind = (
+        {tag: match[k] for tag, match in parsed.items() if match} | {None: "O"} for k in (1, 2)
+    )
+    has_ends = not roles.isdisjoint("EL")
+
+    def is_illegal(tag: Any, following: Any) -> bool:
+        is_open, goes_on = role[tag] in "BI", role[following] in "IEL"
+        return not (is_open and kind[tag] == kind[following]) if goes_on else is_open and has_ends
+
+    return [pair for pair in itertools.product([*tags, None], repeat=2) if is_illegal(*pair)]
+
+
+def _penalties(tags: Sequence[Any], forbidden: Iterable[tuple[Any, Any]]) -> Array:
+    codes = {tag: code for code, tag in enumerate([*tags, None])}
+    penalties = np.zeros((len(codes), len(codes)))
+    for pair in forbidden:
+        for tag in pair:
+            if tag not in codes:
+                raise FitlingError(
+                    f"forbidden names the tag {tag!r}, which training lacks. {suggest(str(tag), map(str, tags))}"
+                )
+        penalties[codes[pair[0]], codes[pair[1]]] = _FORBIDDEN
+    return penalties
