@@ -135,6 +135,7 @@ _ONE_LINERS: dict[str, Callable[..., Any]] = {
     "rad2deg": lambda x: x * (180 / math.pi),
     "degrees": lambda x: x * (180 / math.pi),
     # scipy.special's ufuncs arrive by the same route.
+    "psi": lambda x: apply(transcendental.digamma, x),
     "logit": lambda x: np.log(x / (1 - x)),
     "log_expit": lambda x: -np.logaddexp(0, -x),
     "xlogy": lambda x, y: np.where(x == 0, 0, x * np.log(y)),

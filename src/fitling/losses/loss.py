@@ -64,11 +64,6 @@ def is_squared(loss: Loss) -> bool:
     return loss.function is _squared_error
 
 
-def _distance(prediction: Any, y: Any) -> Any:
-    """|prediction - y|, kept clear of zero."""
-    return abs(prediction - y) + 1e-10 * (abs(prediction) + abs(y)) + 1e-100
-
-
 def _quantile(q: float) -> Callable[[Array, Array | None], Array]:
     return lambda y, weights: np.quantile(y, q, axis=0, weights=weights, method="inverted_cdf")
 
@@ -78,7 +73,7 @@ mae_loss = Loss(
     name="mean absolute error",
     targets="numbers",
     best_constant=_quantile(0.5),
-    stiffness=lambda prediction, y: 0.5 / _distance(prediction, y),
+    stiffness=lambda prediction, y: 0.5 / abs(prediction - y),
     is_smooth=False,
 )
 
@@ -113,7 +108,7 @@ def quantile_loss(q: float) -> Loss:
         name="quantile loss",
         targets="numbers",
         best_constant=_quantile(q),
-        stiffness=lambda prediction, y: 0.5 * slope(prediction, y) / _distance(prediction, y),
+        stiffness=lambda prediction, y: 0.5 * slope(prediction, y) / abs(prediction - y),
         is_smooth=False,
     )
 

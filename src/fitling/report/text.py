@@ -37,3 +37,7 @@ def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
         ).rstrip()
         for row in cells
     )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -14,7 +14,8 @@ from fitling.files.tables import MOST_COLUMNS, find_column
 
 
 def is_table(table: Any) -> bool:
-    return isinstance(table, Mapping) or hasattr(table, "columns")
+    is_sparse = hasattr(table, "toarray")
+    return (isinstance(table, Mapping) and not is_sparse) or hasattr(table, "columns")
 
 
 def as_frame(table: Any) -> pd.DataFrame:

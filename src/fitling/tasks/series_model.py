@@ -21,10 +21,9 @@ _LEAST_ROWS_FOR_A_NETWORK = 500
 _MOST_ORIGINS = 500
 _LONGEST_SHORT_SEASON = 60
 _HELD_BACK = 0.3
-import os
-
-K = dict(net=1, power=4, upd=1500, recent=1.0)
-K.update(eval(os.environ.get("K", "{}")))
+_SHARPNESS = 4
+"""A model whose error is a fifth larger than another's gets half its share."""
+_NETWORK_UPDATES, _NETWORK_BATCH = 1500, 32
 
 
 class TooShort(FitlingError):
@@ -137,7 +136,7 @@ class SeriesModel:
             np.nan_to_num(abs(paths - actual)[:, np.isfinite(actual)].mean(axis=1), nan=np.inf)
             + 1e-300
         )
-        merits = np.nan_to_num((errors.min() / errors) ** K["power"], nan=1)
+        merits = np.nan_to_num((errors.min() / errors) ** _SHARPNESS, nan=1)
         kept = np.flatnonzero(merits > 0.05)
         members, trials = ([some[k] for k in kept] for some in (model.members, model.trial_members))
         return cls(series, members, merits[kept] / merits[kept].sum(), trials, trial_from)  # type: ignore[arg-type]
@@ -252,7 +251,7 @@ def _plans(series: Series, choices: Choices) -> list[tuple[Design, bool, Any]]:
                     for in_logs in logs
                 ]
     if choices.model == "network" or (
-        choices.model is None and count >= _LEAST_ROWS_FOR_A_NETWORK and K["net"]
+        choices.model is None and count >= _LEAST_ROWS_FOR_A_NETWORK
     ):
         plans.append((Design(lag_sets[-1][::-1], seasons, False, True), False, "network"))
     return plans
@@ -289,6 +288,6 @@ def _fitted(
     }
     if kind == "network":
         kind = stack(dense(32, relu), dense(32, relu), dense(1))
-        settings |= {"epochs": max(K["upd"] * 32 // len(y), 10), "batch_size": 32}
+        settings |= {"epochs": max(_NETWORK_UPDATES * _NETWORK_BATCH // len(y), 10), "batch_size": _NETWORK_BATCH}
     found = fit(kind, features, y, choices.theta, **settings)
     return Member(design, in_logs, found.known_predictor(), name, found.engine)

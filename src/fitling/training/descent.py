@@ -14,6 +14,7 @@ from fitling.errors import FitlingError
 from fitling.graph.node import Array
 from fitling.losses.problem import Meter, Problem
 from fitling.models.chance import NOISE_KEY
+from fitling.report.text import counted
 from fitling.training.checkpoint import Keeper
 from fitling.training.outcome import INTERRUPTED, Controls, Outcome, history_of
 from fitling.training.stopping import EarlyStopping
@@ -209,7 +210,7 @@ class Descent:
     def _verdict(self, history: dict[str, Array], loss: float) -> tuple[bool, str]:
         if self.interrupted:
             return False, INTERRUPTED
-        ran = f"Ran {self.done:,} updates in {len(history['loss']):,} epochs"
+        ran = f"Ran {counted(self.done, 'update')} in {counted(len(history['loss']), 'epoch')}"
         if self.stopping and not np.isnan(history["validation"]).all():
             best = int(np.nanargmin(history["validation"])) + 1
             return best < len(

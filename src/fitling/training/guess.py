@@ -121,7 +121,7 @@ def guess(
     given = given if keeps_given else {}
     free, rng = np.isnan(known) | (not keeps_given), np.random.default_rng(controls.seed)
     linear = Residuals.of(problem).linear
-    if len(linear) == len(problem.parameters) and problem.loss.targets != "counts":
+    if Residuals.of(problem).is_linear:
         return Guess(np.clip(np.nan_to_num(known), *problem.limits()))
     sample = replace(
         problem, data=problem.data.sample(max(_MOST_ROWS, 20 * problem.size), controls.seed)

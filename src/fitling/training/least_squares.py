@@ -8,6 +8,7 @@ from fitling.engines.loop import Task
 from fitling.errors import FitlingError
 from fitling.graph.node import Array
 from fitling.losses.problem import DataProblem
+from fitling.report.text import counted
 from fitling.training.marquardt import Search, Triangular
 from fitling.training.outcome import INTERRUPTED, Controls, Outcome, Uncertainty, history_of
 from fitling.training.quasi_newton import not_finite_at_start
@@ -161,15 +162,15 @@ def _verdict(
         return False, "The fit is stuck: here, no parameter has any effect on the model."
     # A step that is left counts as none if it is a hundredth of a standard error.
     if curvature.remaining <= 1e-4 * search.loss / points + 16 * search.rounding:
-        return True, f"Converged in {steps:,} steps."
+        return True, f"Converged in {counted(steps, 'step')}."
     if search.finished and not problem.loss.is_smooth:
-        return True, f"The loss stopped falling after {steps:,} steps."
+        return True, f"The loss stopped falling after {counted(steps, 'step')}."
     if search.finished:
         return (
             False,
-            f"Stuck after {steps:,} steps: the loss has a slope here, but no step lowers it.",
+            f"Stuck after {counted(steps, 'step')}: the loss has a slope here, but no step lowers it.",
         )
-    return False, f"Stopped at the limit of {steps:,} steps, with the loss still falling."
+    return False, f"Stopped at the limit of {counted(steps, 'step')}, with the loss still falling."
 
 
 def _uncertainty(

@@ -10,6 +10,7 @@ import numpy as np
 from fitling.errors import FitlingError
 from fitling.graph.node import Array
 from fitling.losses.problem import Meter, Problem
+from fitling.report.text import counted
 from fitling.training.outcome import INTERRUPTED, Controls, Outcome, history_of
 
 _MOST_UPDATES = 5000
@@ -72,7 +73,7 @@ def minimize_by_lbfgs(
             )
             if len(losses) >= planned or result.status == 1:
                 break
-            converged, message = True, f"The loss stopped falling after {len(losses):,} updates."
+            converged, message = True, f"The loss stopped falling after {counted(len(losses), 'update')}."
             if before - least <= 1e-9 * abs(before):
                 break
     except KeyboardInterrupt:

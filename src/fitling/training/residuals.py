@@ -48,6 +48,9 @@ MOST_COMPILED_PARAMETERS = 40
 AS_SQUARES = placeholder("as squares", (), BOOL)
 """Makes any loss a plain squared error, for finding a start."""
 
+_MOST_STIFFNESS = placeholder("most stiffness", (), FLOAT64)
+"""At a corner of the loss the stiffness is infinite, and would pin the fit to that point."""
+_SHARPEST_CORNER = 1e-7
 _ELEMENTS_IN_A_BLOCK = 2**18
 
 
@@ -76,7 +79,7 @@ class Residuals:
         loss: Loss,
         settings: tuple[Node, ...],
     ) -> None:
-        self.settings: dict[Node, Any] = dict.fromkeys(settings)
+        self.settings: dict[Node, Any] = dict.fromkeys(settings + (_MOST_STIFFNESS,) * (not loss.is_smooth))
         """The numbers in the model. Models that differ only in these share their graphs."""
         self.columns, self.size = columns, sum(parameter.size for parameter in parameters)
         self.eps = float(np.finfo(parameters[0].dtype).eps)
@@ -90,6 +93,7 @@ class Residuals:
         if not is_squared(loss):
             assert loss.stiffness
             stiffness = loss.stiffness(guess * per_sigma, y * per_sigma)
+            stiffness = stiffness if loss.is_smooth else np.minimum(stiffness, Traced(_MOST_STIFFNESS))
             root = root * np.where(Traced(AS_SQUARES), 1, np.sqrt(stiffness))
         root = np.broadcast_to(root, y.shape) if root.shape else root
         rows = jacobian(prediction, parameters, guess - y)
@@ -100,7 +104,7 @@ class Residuals:
         found = [rows.node, converted(own_term, FLOAT64).node, np.sum((y * root) ** 2).node]
         self.rows, self.term, self.y_square = substitute(found, self._pieces(parameters))
         self._is_squared = is_squared(loss)
-        self._predict = Interpreter([named["x"], *parameters, *settings], [prediction])
+        self._predict = Interpreter([named["x"], *parameters, *self.settings], [prediction])
         # What follows is shared with the copies that `of` makes.
         self._runners: dict[tuple[Hardware, Batches], Runner] = {}
         self._cached_loop = functools.cache(self._loop)
@@ -108,7 +112,13 @@ class Residuals:
 
     @staticmethod
     def of(problem: DataProblem) -> Residuals:
-        return _with_settings(problem.prediction, problem.parameters, problem.columns, problem.loss)
+        residuals = _with_settings(problem.prediction, problem.parameters, problem.columns, problem.loss)
+        if not problem.loss.is_smooth:
+            data, residuals = problem.data.sample(1000), copy.copy(residuals)
+            y = data.y / (1 if data.sigma is None else np.median(data.sigma))
+            size = np.median(abs(y - np.median(y))) or y.std() or abs(y).max() or 1
+            residuals.settings = residuals.settings | {_MOST_STIFFNESS: np.array(1 / (_SHARPEST_CORNER * size))}
+        return residuals
 
     @property
     def loop(self) -> Loop:

@@ -47,8 +47,11 @@ def _structure(loop: Loop) -> Hashable:
         node: k for k, node in enumerate(dict.fromkeys([*loop.nodes, *loop.state, *loop.columns]))
     }
     operations = tuple(
-        (node.op, node.attrs[1:] if node.op is constant and not is_literal(node) else node.attrs)
-        + tuple(number[source] for source in node.inputs)
+        (
+            node.op,
+            node.attrs[1:] if node.op is constant and not is_literal(node) else node.attrs,
+            *(number[source] for source in node.inputs),
+        )
         for node in number
     )
     roles = (
