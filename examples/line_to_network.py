@@ -53,7 +53,8 @@ SHAPES = {
     sum_of_sigmoids: {"c": FEW, "shifts": FEW, "w": FEW},
     matrix_form: {"c": MANY, "shifts": MANY, "W": FIRST_LAYER},
     with_relu: {"c": MANY, "shifts": MANY, "W": FIRST_LAYER},
-    deep: dict.fromkeys(["c", "b1", "b2", "b3"], MANY) | {"W1": FIRST_LAYER, "W2": LATER_LAYER, "W3": LATER_LAYER},
+    deep: dict.fromkeys(["c", "b1", "b2", "b3"], MANY)
+    | {"W1": FIRST_LAYER, "W2": LATER_LAYER, "W3": LATER_LAYER},
 }
 
 
@@ -62,7 +63,9 @@ def losses(series):
     x, y = fl.lagged(series, LAGS)
     found = {"constant guess": [np.var(y), np.mean(abs(y - np.median(y)))]}
     for model, shapes in SHAPES.items():
-        found[model.__name__] = [fl.fit(model, x, y, shapes, loss=loss).loss for loss in (fl.mse_loss, fl.mae_loss)]
+        found[model.__name__] = [
+            fl.fit(model, x, y, shapes, loss=loss).loss for loss in (fl.mse_loss, fl.mae_loss)
+        ]
     return found
 
 

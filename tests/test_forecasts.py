@@ -12,16 +12,26 @@ DAYS = pd.date_range("2024-01-01", periods=300)
 def weekly(seed=0):
     rng = np.random.default_rng(seed)
     holiday = rng.random(300) < 0.1
-    views = 100 + 0.2 * np.arange(300) + 15 * (DAYS.day_of_week > 4) + 40 * holiday + rng.normal(0, 2, 300)
+    views = (
+        100
+        + 0.2 * np.arange(300)
+        + 15 * (DAYS.day_of_week > 4)
+        + 40 * holiday
+        + rng.normal(0, 2, 300)
+    )
     return pd.DataFrame({"day": DAYS, "views": views, "holiday": holiday, "leak": views * 2})
 
 
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("model", [None, lambda x, w, b: w * x[0] + b])
 def test_lags_go_by_time(order, model):
-    table = pd.DataFrame({"day": DAYS[:10], "y": np.arange(0.0, 100, 10)}).drop(index=[4, 5])[::order]
+    table = pd.DataFrame({"day": DAYS[:10], "y": np.arange(0.0, 100, 10)}).drop(index=[4, 5])[
+        ::order
+    ]
 
-    forecast = fl.Forecaster(lags=1, model=model).fit(table, time="day", target="y").predict(horizon=2)
+    forecast = (
+        fl.Forecaster(lags=1, model=model).fit(table, time="day", target="y").predict(horizon=2)
+    )
 
     assert forecast["forecast"].tolist() == pytest.approx([100, 110], rel=1e-3)
     assert forecast["time"].tolist() == list(DAYS[10:12])
@@ -30,7 +40,9 @@ def test_lags_go_by_time(order, model):
 def test_trend_season_and_known_columns(tmp_path):
     table = weekly()
     past, future = table[:293], table[293:]
-    fl.Forecaster().fit(past, time="day", target="views", known=["holiday"]).save(tmp_path / "model")
+    fl.Forecaster().fit(past, time="day", target="views", known=["holiday"]).save(
+        tmp_path / "model"
+    )
     forecaster = fl.load(tmp_path / "model")
 
     forecast = forecaster.predict(horizon=7, future=future[["holiday", "day"]][::-1])
@@ -46,10 +58,15 @@ def test_a_future_value_changes_no_earlier_forecast():
     changed.loc[290:, "views"] *= -50
     changed["leak"] = 0
 
-    first, second = (fl.Forecaster().fit(t, "day", "views").backtest(horizon=5).forecasts for t in (table, changed))
+    first, second = (
+        fl.Forecaster().fit(t, "day", "views").backtest(horizon=5).forecasts
+        for t in (table, changed)
+    )
 
     is_earlier, guesses = first["origin"] < DAYS[290], ["forecast", "lower", "upper"]
-    pd.testing.assert_frame_equal(first.loc[is_earlier, guesses], second.loc[is_earlier, guesses], check_exact=True)
+    pd.testing.assert_frame_equal(
+        first.loc[is_earlier, guesses], second.loc[is_earlier, guesses], check_exact=True
+    )
     assert (first.loc[~is_earlier, "forecast"] != second.loc[~is_earlier, "forecast"]).all()
 
 
@@ -75,11 +92,15 @@ def test_the_calendar_is_followed(frequency):
 
 
 def test_many_series_and_repeated_times():
-    both = pd.concat([weekly(1).assign(site="north"), weekly(2)[:200].assign(site="south")]).sample(frac=1, random_state=0)
+    both = pd.concat([weekly(1).assign(site="north"), weekly(2)[:200].assign(site="south")]).sample(
+        frac=1, random_state=0
+    )
     alone = fl.Forecaster().fit(weekly(2)[:200], "day", "views").predict(3)
 
     forecast = fl.Forecaster().fit(both, "day", "views", by="site").predict(3)
 
-    np.testing.assert_allclose(forecast.loc[forecast.site == "south", "forecast"], alone["forecast"])
+    np.testing.assert_allclose(
+        forecast.loc[forecast.site == "south", "forecast"], alone["forecast"]
+    )
     with pytest.raises(fl.FitlingError, match="2024-01-01 is repeated"):
         fl.Forecaster().fit(both, "day", "views")

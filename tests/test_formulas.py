@@ -44,9 +44,21 @@ def test_theta_and_covariance_match_scipy(noise, engine):
     [
         (lambda x, a, k: a * np.sin(k * x), np.linspace(0, 10, 41), [2, 3]),
         (peak, np.arange(490, 511, 2), [7, 501, 3]),
-        (lambda x, top, half, n: top / (1 + (half / x) ** n), np.logspace(-11, -5, 20), [4e5, 3e-9, 1.3]),
-        (lambda x, a, t, k, c: a * np.exp(-x / t) * np.cos(k * x) + c, np.linspace(0, 1e9, 300), [1e-7, 4e8, 2e-7, 3e-7]),
-        (lambda x, a, m, s: a * scipy.special.erf((x - m) / s), np.linspace(-3, 9, 50), [2, 4, 1.5]),
+        (
+            lambda x, top, half, n: top / (1 + (half / x) ** n),
+            np.logspace(-11, -5, 20),
+            [4e5, 3e-9, 1.3],
+        ),
+        (
+            lambda x, a, t, k, c: a * np.exp(-x / t) * np.cos(k * x) + c,
+            np.linspace(0, 1e9, 300),
+            [1e-7, 4e8, 2e-7, 3e-7],
+        ),
+        (
+            lambda x, a, m, s: a * scipy.special.erf((x - m) / s),
+            np.linspace(-3, 9, 50),
+            [2, 4, 1.5],
+        ),
     ],
 )
 def test_no_start_is_needed(model, x, theta):
@@ -95,7 +107,9 @@ def test_tiny_values_within_bounds():
     assert fit.theta == pytest.approx([3e-9, 0.5], rel=1e-9, abs=0)
 
 
-@pytest.mark.parametrize(("model", "undetermined"), [(lambda x, a, b: a * x, "b"), (lambda x, a, b: a * b * x, "a, b")])
+@pytest.mark.parametrize(
+    ("model", "undetermined"), [(lambda x, a, b: a * x, "b"), (lambda x, a, b: a * b * x, "a, b")]
+)
 @pytest.mark.parametrize("theta", [None, [1, 1]])
 def test_undetermined_parameters_are_named(model, undetermined, theta):
     fit = fl.fit(model, [1, 2, 3, 4, 5], [2.1, 3.9, 6, 8.1, 9.9], theta)
@@ -122,7 +136,9 @@ def test_a_stuck_start_is_left_behind_or_owned_up_to():
 
     rescued = fl.fit(peak, x, peak(x, 7, 501, 3), far)
     stuck = fl.fit(peak, x, peak(x, 7, 501, 3), far, optimizer=fl.levenberg_marquardt())
-    on_a_cusp = fl.fit(lambda x, p: np.sqrt(p) ** 2 * x, [1, 2], [2, 4], [0], bounds={"p": (0, np.inf)})
+    on_a_cusp = fl.fit(
+        lambda x, p: np.sqrt(p) ** 2 * x, [1, 2], [2, 4], [0], bounds={"p": (0, np.inf)}
+    )
 
     assert rescued.theta == pytest.approx([7, 501, 3])
     assert not stuck.converged
@@ -131,7 +147,16 @@ def test_a_stuck_start_is_left_behind_or_owned_up_to():
         fl.fit(lambda x, a: np.log(a * x), [1, 2], [0, 1], [-1])
 
 
-@pytest.mark.parametrize("loss", [fl.mae_loss, fl.huber_loss(1.0), fl.quantile_loss(0.8), fl.poisson_loss, fl.Loss(lambda p, y: np.log1p((p - y) ** 2))])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        fl.mae_loss,
+        fl.huber_loss(1.0),
+        fl.quantile_loss(0.8),
+        fl.poisson_loss,
+        fl.Loss(lambda p, y: np.log1p((p - y) ** 2)),
+    ],
+)
 def test_other_losses_reach_their_own_optimum(loss):
     counts = np.random.default_rng(1).poisson(decay(X, 30, 1.2, 0.3))
     objective = loss(decay)(X, counts)
@@ -181,13 +206,17 @@ def test_many_fits_need_no_start_and_one_failure_stops_nothing():
     np.testing.assert_allclose(np.transpose(list(fits.params.values()))[2:], truth[2:], rtol=0.1)
     theta, covariance = scipy.optimize.curve_fit(peak, x, y[5], truth[5], **TIGHT)
     np.testing.assert_allclose(fits[5].vector, theta, rtol=1e-6)
-    np.testing.assert_allclose(list(fits[5].stderr.values()), np.sqrt(np.diag(covariance)), rtol=1e-3)
+    np.testing.assert_allclose(
+        list(fits[5].stderr.values()), np.sqrt(np.diag(covariance)), rtol=1e-3
+    )
     assert fits.table().shape == (200, 11)
 
 
 def test_shared_parameters_match_one_joint_fit():
     rng = np.random.default_rng(5)
-    table = pd.DataFrame({"well": rng.choice(["A01", "B07", "C12"], 70), "t": rng.uniform(0, 5, 70)})
+    table = pd.DataFrame(
+        {"well": rng.choice(["A01", "B07", "C12"], 70), "t": rng.uniform(0, 5, 70)}
+    )
     codes, wells = pd.factorize(table.well)
 
     def joint(t, k, *own):
@@ -202,7 +231,9 @@ def test_shared_parameters_match_one_joint_fit():
     assert fits.converged.all()
     for found, expected in [(fits.params, theta), (fits.stderr, np.sqrt(np.diag(covariance)))]:
         np.testing.assert_allclose([found["k"][0], *found["a"], *found["c"]], expected, rtol=1e-4)
-    np.testing.assert_allclose(fits.predict(table, by=table.well), joint(table.t, *theta), atol=1e-6)
+    np.testing.assert_allclose(
+        fits.predict(table, by=table.well), joint(table.t, *theta), atol=1e-6
+    )
 
 
 CORRELATED = 0.01 * 0.5 ** abs(np.subtract.outer(range(40), range(40)))
@@ -248,7 +279,10 @@ def test_curve_fit_in_a_loop_sees_every_change():
     rng = np.random.default_rng(6)
     for offset in [0.5] * 20 + [0.7, 0.7, 0.5, 0.5001]:
         y, function = rng.normal(Y, 0.02), lambda x, a, k, c=offset: decay(x, a, k, c)
-        found, expected = fl.curve_fit(function, X, y, [1, 1]), scipy.optimize.curve_fit(function, X, y, [1, 1], **TIGHT)
+        found, expected = (
+            fl.curve_fit(function, X, y, [1, 1]),
+            scipy.optimize.curve_fit(function, X, y, [1, 1], **TIGHT),
+        )
 
         np.testing.assert_allclose(found[0], expected[0], rtol=1e-7)
         np.testing.assert_allclose(found[1], expected[1], rtol=1e-5)
@@ -275,7 +309,9 @@ def test_formulas_take_any_column_name():
     table = pd.DataFrame({"time (s)": X, "lambda": X % 1 + 1})
     y = -2 * X**2 + np.log(table["lambda"]) * np.pi * 1e-3
 
-    fit = fl.fit("-a * `time (s)`^2 + np.log(lambda) * pi * 1e-3 * 2^-b^2 * c", table, y, fixed={"b": 1})
+    fit = fl.fit(
+        "-a * `time (s)`^2 + np.log(lambda) * pi * 1e-3 * 2^-b^2 * c", table, y, fixed={"b": 1}
+    )
 
     assert fit.params == pytest.approx({"a": 2, "b": 1, "c": 2})
 

@@ -18,9 +18,25 @@ OF_TWO = "power arctan2 hypot maximum minimum remainder copysign".split()
 
 def awkward_numbers(dtype, rng):
     info = np.finfo(dtype)
-    edges = [0, 1, 0.5, 2, 3, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal, 88.5, 709.5, 1e22]
+    edges = [
+        0,
+        1,
+        0.5,
+        2,
+        3,
+        np.inf,
+        np.nan,
+        info.max,
+        info.tiny,
+        info.smallest_subnormal,
+        88.5,
+        709.5,
+        1e22,
+    ]
     everywhere = 2.0 ** rng.uniform(info.minexp - 10, info.maxexp - 1, 3000)
-    usual = np.concatenate([rng.uniform(0, 2, 4000), 10 ** rng.uniform(-3, 3, 4000), 1 + rng.normal(0, 1e-3, 500)])
+    usual = np.concatenate(
+        [rng.uniform(0, 2, 4000), 10 ** rng.uniform(-3, 3, 4000), 1 + rng.normal(0, 1e-3, 500)]
+    )
     sizes = np.concatenate([edges, everywhere, usual, np.arange(1, 300) * np.pi / 2]).astype(dtype)
     return np.concatenate([sizes, -sizes]), np.array([*edges, *np.negative(edges)], dtype)
 
@@ -55,10 +71,14 @@ def test_functions_of_two_numbers(name, dtype):
     rng = np.random.default_rng(1)
     x, edges = awkward_numbers(dtype, rng)
     a = np.concatenate([x, x, np.repeat(edges, len(edges))])
-    b = np.concatenate([rng.permutation(x), np.round(rng.permutation(x)), np.tile(edges, len(edges))])
+    b = np.concatenate(
+        [rng.permutation(x), np.round(rng.permutation(x)), np.tile(edges, len(edges))]
+    )
     function = getattr(np, name)
 
-    assert_within_four_ulp(compiled(function, a, b), function(a.astype(np.longdouble), b.astype(np.longdouble)))
+    assert_within_four_ulp(
+        compiled(function, a, b), function(a.astype(np.longdouble), b.astype(np.longdouble))
+    )
 
 
 @pytest.mark.parametrize("name", ["erf", "erfc", "expit", "gammaln", "digamma", "logit", "ndtr"])

@@ -48,7 +48,9 @@ def test_a_recurrence_is_learnt_through_scan():
 def every_path(scores, transitions):
     items, tags = scores.shape
     paths = list(itertools.product(range(tags), repeat=items))
-    totals = [scores[range(items), p].sum() + transitions[(tags, *p), (*p, tags)].sum() for p in paths]
+    totals = [
+        scores[range(items), p].sum() + transitions[(tags, *p), (*p, tags)].sum() for p in paths
+    ]
     return np.array(paths), np.array(totals)
 
 
@@ -70,8 +72,12 @@ def test_the_crf_matches_enumeration(items, tags):
     assert objective([transitions]) == pytest.approx(-np.log(chances[1]))
     assert path_score(padded, transitions, gold) == pytest.approx(totals[1])
     np.testing.assert_allclose(objective.gradient([transitions])[0], counts, atol=1e-10)
-    np.testing.assert_allclose(marginals[:items], np.einsum("p,ptk->tk", chances, np.eye(tags)[paths]))
-    np.testing.assert_array_equal(best_path(padded, transitions, gold >= 0)[:items], paths[totals.argmax()])
+    np.testing.assert_allclose(
+        marginals[:items], np.einsum("p,ptk->tk", chances, np.eye(tags)[paths])
+    )
+    np.testing.assert_array_equal(
+        best_path(padded, transitions, gold >= 0)[:items], paths[totals.argmax()]
+    )
 
 
 def words(text):
@@ -85,7 +91,9 @@ def names():
 
 
 def test_bio_tags_are_never_illegal(names):
-    tagged = names.predict([words("york"), words("is york"), [], words("in new york"), words("unseen")])
+    tagged = names.predict(
+        [words("york"), words("is york"), [], words("in new york"), words("unseen")]
+    )
 
     assert tagged[0] != ["I"]
     assert tagged[1] != ["O", "I"]
@@ -98,7 +106,9 @@ def test_a_very_long_sequence_and_a_saved_tagger(names, tmp_path):
 
     for tagger in (fl.load(tmp_path / "tagger"), pickle.loads(pickle.dumps(names))):
         assert tagger.predict([words("new york is big " * 2500)]) == [["B", "I", "O", "O"] * 2500]
-    assert sum(names.predict_marginals([words("new york " * 5000)])[0][-1].values()) == pytest.approx(1)
+    assert sum(
+        names.predict_marginals([words("new york " * 5000)])[0][-1].values()
+    ) == pytest.approx(1)
 
 
 def test_negative_feature_values_count():
@@ -118,7 +128,9 @@ def test_a_network_on_dense_arrays_is_blind_to_padding(tmp_path):
 
     assert tagger.score(sequences, tags) > 0.95
     row = np.column_stack([rng.normal(size=(16, 2)), np.ones(16)])
-    np.testing.assert_allclose(tagger._heads[32](np.pad(row, [(0, 16), (0, 0)]))[:16], tagger._heads[16](row), atol=1e-4)
+    np.testing.assert_allclose(
+        tagger._heads[32](np.pad(row, [(0, 16), (0, 0)]))[:16], tagger._heads[16](row), atol=1e-4
+    )
 
 
 def test_tags_and_items_of_different_lengths_are_refused():

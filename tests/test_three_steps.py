@@ -25,7 +25,9 @@ def test_stepping_the_slope():
 
     losses = [objective([steps * 0.0099, 0]) for steps in (0, 1, 2, 3, 106, 107)]
 
-    assert losses == pytest.approx([33.21, 32.5892403, 31.9743612, 31.3653627, 0.1350108, 0.1375947])
+    assert losses == pytest.approx(
+        [33.21, 32.5892403, 31.9743612, 31.3653627, 0.1350108, 0.1375947]
+    )
     assert objective.gradient([0, 0]) == pytest.approx([-63, -21])
     assert objective.gradient({"b": 0, "w": 0}) == pytest.approx({"w": -63, "b": -21})
 
@@ -35,8 +37,22 @@ def test_stepping_the_slope():
     ("model", "x", "y", "theta", "rate", "expected"),
     [
         (line, X, Y, [0, 0], 0.01, [1.0499993623, 1.8747718e-6]),
-        (lambda x, a, b, c: a * x**2 + b * x + c, [-1, 0, 1, 2, 3], [2.55, 2.1, 4.35, 10.2, 18.25], [0, 0, 0], 0.001, [1.4787394427, 0.9928606519, 2.0546423148]),
-        (lambda x, w, b: w @ x + b, [[1, 2.05], [1, 3], [2, 2], [2, 3.91], [3, 6.13], [4, 8.09]], [13.99, 15.99, 18, 22.4, 30.2, 37.94], [[0, 0], 0], 0.001, [3.9775764461, 2.0496557321, 5.7867584644]),
+        (
+            lambda x, a, b, c: a * x**2 + b * x + c,
+            [-1, 0, 1, 2, 3],
+            [2.55, 2.1, 4.35, 10.2, 18.25],
+            [0, 0, 0],
+            0.001,
+            [1.4787394427, 0.9928606519, 2.0546423148],
+        ),
+        (
+            lambda x, w, b: w @ x + b,
+            [[1, 2.05], [1, 3], [2, 2], [2, 3.91], [3, 6.13], [4, 8.09]],
+            [13.99, 15.99, 18, 22.4, 30.2, 37.94],
+            [[0, 0], 0],
+            0.001,
+            [3.9775764461, 2.0496557321, 5.7867584644],
+        ),
     ],
 )
 def test_plain_descent_reaches_the_books_values(model, x, y, theta, rate, expected, engine):
@@ -68,9 +84,17 @@ def test_adam_with_a_schedule_and_decay_follows_the_paper():
     for step in range(1, 61):
         rate, slope = 0.5 * 0.5 ** ((step - 1) / 20), 2 * (p - 30)
         mean, square = 0.9 * mean + 0.1 * slope, 0.999 * square + 0.001 * slope**2
-        p -= rate * (0.01 * p + mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8))
+        p -= rate * (
+            0.01 * p + mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+        )
 
-    fit = fl.minimize(lambda p: (30 - p) ** 2, [3.0], fl.adam(schedule, weight_decay=0.01), updates=60, engine="native")
+    fit = fl.minimize(
+        lambda p: (30 - p) ** 2,
+        [3.0],
+        fl.adam(schedule, weight_decay=0.01),
+        updates=60,
+        engine="native",
+    )
 
     assert fit.theta == pytest.approx([p], rel=1e-12)
 
@@ -84,7 +108,13 @@ def test_an_own_optimizer_may_keep_a_dict_that_starts_as_numbers():
     for step in range(5):
         expected, state = update(expected, 2 * expected, state, step)
 
-    fit = fl.minimize(lambda p: p @ p, [[1, -2]], fl.Optimizer(lambda p: {"total": 0}, update), updates=5, engine="native")
+    fit = fl.minimize(
+        lambda p: p @ p,
+        [[1, -2]],
+        fl.Optimizer(lambda p: {"total": 0}, update),
+        updates=5,
+        engine="native",
+    )
 
     np.testing.assert_allclose(fit.vector, expected, atol=1e-15)
 
@@ -114,7 +144,12 @@ LOG_CHANCES = scipy.special.log_softmax(LOGITS, axis=1)
         (fl.cross_entropy_loss, LOGITS, SHARES, -np.sum(SHARES * LOG_CHANCES) / 2),
         (fl.cross_entropy_loss, [[1000, 0]], [1], 1000),
         (fl.cross_entropy_loss, [2, -1], [1, 1], -np.mean(scipy.special.log_expit([2, -1]))),
-        (fl.kl_loss, LOGITS, SHARES, np.mean(scipy.stats.entropy(SHARES, np.exp(LOG_CHANCES), axis=1))),
+        (
+            fl.kl_loss,
+            LOGITS,
+            SHARES,
+            np.mean(scipy.stats.entropy(SHARES, np.exp(LOG_CHANCES), axis=1)),
+        ),
         (fl.Loss(lambda logits, label: -logits[label]), LOGITS, [2, 1], -1.75),
     ],
 )
@@ -122,7 +157,9 @@ def test_losses(loss, outputs, y, expected):
     assert loss(lambda x, gain: gain * x)(outputs, y)([1.0]) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("loss", [fl.mse_loss, fl.Loss(lambda prediction, y: (prediction - y) ** 2)])
+@pytest.mark.parametrize(
+    "loss", [fl.mse_loss, fl.Loss(lambda prediction, y: (prediction - y) ** 2)]
+)
 def test_a_column_against_a_flat_target_does_not_broadcast(loss):
     fit = fl.fit(line, np.arange(1, 5).reshape(4, 1), [3, 5, 7, 9], loss=loss)
 
@@ -132,7 +169,9 @@ def test_a_column_against_a_flat_target_does_not_broadcast(loss):
         fl.fit(line, np.ones((4, 3)), [3, 5, 7, 9], loss=loss)
 
 
-@pytest.mark.parametrize("series", [lambda v: pd.Series(v, dtype="int16"), lambda v: pl.Series(v, dtype=pl.Int16)])
+@pytest.mark.parametrize(
+    "series", [lambda v: pd.Series(v, dtype="int16"), lambda v: pl.Series(v, dtype=pl.Int16)]
+)
 def test_small_integers_do_not_overflow(series):
     x = [100, 200, 300, 400]
 
@@ -140,7 +179,9 @@ def test_small_integers_do_not_overflow(series):
 
 
 def test_masked_rows_are_left_out():
-    assert fl.fit(line, range(5), np.ma.masked_equal([1, 3, 999, 7, 9], 999)).theta == pytest.approx([2, 1])
+    assert fl.fit(
+        line, range(5), np.ma.masked_equal([1, 3, 999, 7, 9], 999)
+    ).theta == pytest.approx([2, 1])
 
 
 def test_a_tables_columns_are_matched_by_name():
@@ -167,7 +208,16 @@ def test_networks_need_no_scaling(offset, slope, is_block):
 
 @pytest.mark.parametrize("engine", [*ENGINES, "jax"])
 def test_a_short_last_batch_counts_by_its_rows(engine):
-    fit = fl.fit(lambda x, w: w * x, np.ones(5), [1, 1, 1, 1, 4], [0], optimizer=fl.sgd(0), epochs=3, batch_size=4, engine=engine)
+    fit = fl.fit(
+        lambda x, w: w * x,
+        np.ones(5),
+        [1, 1, 1, 1, 4],
+        [0],
+        optimizer=fl.sgd(0),
+        epochs=3,
+        batch_size=4,
+        engine=engine,
+    )
 
     assert fit.history["loss"].tolist() == [4, 4, 4]
     assert fit.history["update"].tolist() == [2, 4, 6]
@@ -178,14 +228,25 @@ def test_the_best_epoch_on_validation_is_returned():
     stepping = fl.Optimizer(lambda p: (), lambda p, gradient, state, step: (p + 1, state))
     losses = np.array([9.0, 5, 2, 3, 4])
 
-    fit = fl.fit(lambda x, at: fl.lookup(losses, at) * x, [1], [0], [0], loss=fl.mae_loss, optimizer=stepping, epochs=4, validation=([1], [0]))
+    fit = fl.fit(
+        lambda x, at: fl.lookup(losses, at) * x,
+        [1],
+        [0],
+        [0],
+        loss=fl.mae_loss,
+        optimizer=stepping,
+        epochs=4,
+        validation=([1], [0]),
+    )
 
     assert fit.history["validation"].tolist() == [5, 2, 3, 4]
     assert (fit.theta, fit.loss) == ([2], 2)
 
 
 def test_training_stops_once_validation_gets_no_better():
-    fit = fl.fit(line, X, Y, [0, 0], optimizer=fl.sgd(0.001), epochs=100_000, validation=([1], [0.5]))
+    fit = fl.fit(
+        line, X, Y, [0, 0], optimizer=fl.sgd(0.001), epochs=100_000, validation=([1], [0.5])
+    )
 
     assert len(fit.history["epoch"]) < 200
     assert fit.predict(1) == pytest.approx(0.5, abs=0.02)
@@ -202,22 +263,35 @@ def test_weights_multiply_each_examples_loss():
 
 
 def test_an_own_block_trains_beside_ours():
-    gated = fl.Block(lambda x, V, U: np.tanh(x @ U) * fl.sigmoid(x @ V), lambda shape: {"U": (shape[0], 12), "V": (shape[0], 12)})
-    network, x = fl.stack(gated, np.sin, fl.dense(1)), np.random.default_rng(0).normal(size=(300, 2))
+    gated = fl.Block(
+        lambda x, V, U: np.tanh(x @ U) * fl.sigmoid(x @ V),
+        lambda shape: {"U": (shape[0], 12), "V": (shape[0], 12)},
+    )
+    network, x = (
+        fl.stack(gated, np.sin, fl.dense(1)),
+        np.random.default_rng(0).normal(size=(300, 2)),
+    )
 
     fit = fl.fit(network, x, x[:, 0] * x[:, 1], optimizer=fl.adam(0.02), epochs=150, batch_size=32)
 
     assert fit.loss < 0.05
     assert list(fit.params) == ["U1", "V1", "W2", "b2"]
     assert fit.vector.dtype == np.float32
-    np.testing.assert_allclose(fit.predict(x[:5]), [network(row, *fit.theta)[0] for row in x[:5]], atol=1e-5)
+    np.testing.assert_allclose(
+        fit.predict(x[:5]), [network(row, *fit.theta)[0] for row in x[:5]], atol=1e-5
+    )
 
 
 def test_dropout_is_alike_on_all_engines_and_absent_from_predictions():
     network, x = fl.stack(fl.dense(200), fl.dropout(0.25), np.mean), np.ones((500, 1))
     theta = [np.ones((200, 1)), np.zeros(200)]
 
-    fits = [fl.fit(network, x, np.ones(500), theta, optimizer=fl.sgd(0), epochs=2, batch_size=50, engine=e) for e in [*ENGINES, "jax"]]
+    fits = [
+        fl.fit(
+            network, x, np.ones(500), theta, optimizer=fl.sgd(0), epochs=2, batch_size=50, engine=e
+        )
+        for e in [*ENGINES, "jax"]
+    ]
 
     np.testing.assert_allclose([fit.history["loss"] for fit in fits], [fits[0].history["loss"]] * 3)
     assert fits[0].history["loss"] == pytest.approx([0.25 / 0.75 / 200] * 2, rel=0.2)
@@ -240,7 +314,10 @@ def test_ctrl_c_keeps_the_theta_reached(engine):
 
 
 def test_a_fit_that_learns_nothing_says_so():
-    assert "no better than the constant guess" in fl.fit(lambda x, w: w * x, [1, -1, 2, -2], [5, 6, 5, 6]).message
+    assert (
+        "no better than the constant guess"
+        in fl.fit(lambda x, w: w * x, [1, -1, 2, -2], [5, 6, 5, 6]).message
+    )
     assert "constant guess" not in fl.fit(line, X, Y).message
 
 

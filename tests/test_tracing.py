@@ -33,21 +33,61 @@ FUNCTIONS = [
     lambda a: np.einsum("ij,kj,k->i", a, M, a[:, 0]) + np.einsum("ii", a[:, :3]) + np.vecdot(a, M),
     lambda a: np.einsum("...j,j", a, M[0]) + np.tensordot(a, M, 2),
     lambda a: a[::-1, None, 1:3][..., 0] + a[-1, 2] + a[[0, 2, 1], [1, 1, 3]] + a[M > 1].sum(),
-    lambda a: a[np.argmax(a[:, 0])] + a[:, np.argmin(a[0])].sum() + fl.lookup(M, (a[0] > 0) * 2).T[0],
+    lambda a: (
+        a[np.argmax(a[:, 0])] + a[:, np.argmin(a[0])].sum() + fl.lookup(M, (a[0] > 0) * 2).T[0]
+    ),
     lambda a: np.hstack([a[0], 1, a[1, 1]]) + np.append(a[2], [a[0, 0], 3]),
-    lambda a: np.vstack([a, M]).T + np.column_stack([a.T, M.T]) + np.concatenate([a, a]).reshape(4, -1),
-    lambda a: np.moveaxis(a[None], 0, -1).squeeze() + a.swapaxes(0, 1).T + np.flip(a) + np.roll(a, 1, 0),
-    lambda a: np.tile(a[0], 2) + np.repeat(a[1], 2) + np.pad(a[2], 2, "reflect") + np.pad(a[0], (1, 3), constant_values=5),
-    lambda a: np.triu(a) + np.diag(a[0])[1:] + np.broadcast_to(a[0], (3, 4)) + np.ones_like(a) + np.split(a, 2, axis=1)[1].sum(),
-    lambda a: np.where((a > 0) & ~(a > 1), a, -a) + (a > 0) + np.clip(a, None, 0.3) + ((a > 0) + (a > 1)),
-    lambda a: np.select([a < -1, a < 1], [a, a * a], 3) + np.piecewise(a, [a < 0, a > 1], [np.sin, 2, lambda v: -v]),
-    lambda a: a % 0.3 + a // 0.3 + np.round(a, 1) + a.astype(int) + np.heaviside(a, 0.5) + np.sinc(a),
+    lambda a: (
+        np.vstack([a, M]).T + np.column_stack([a.T, M.T]) + np.concatenate([a, a]).reshape(4, -1)
+    ),
+    lambda a: (
+        np.moveaxis(a[None], 0, -1).squeeze() + a.swapaxes(0, 1).T + np.flip(a) + np.roll(a, 1, 0)
+    ),
+    lambda a: (
+        np.tile(a[0], 2)
+        + np.repeat(a[1], 2)
+        + np.pad(a[2], 2, "reflect")
+        + np.pad(a[0], (1, 3), constant_values=5)
+    ),
+    lambda a: (
+        np.triu(a)
+        + np.diag(a[0])[1:]
+        + np.broadcast_to(a[0], (3, 4))
+        + np.ones_like(a)
+        + np.split(a, 2, axis=1)[1].sum()
+    ),
+    lambda a: (
+        np.where((a > 0) & ~(a > 1), a, -a) + (a > 0) + np.clip(a, None, 0.3) + ((a > 0) + (a > 1))
+    ),
+    lambda a: (
+        np.select([a < -1, a < 1], [a, a * a], 3)
+        + np.piecewise(a, [a < 0, a > 1], [np.sin, 2, lambda v: -v])
+    ),
+    lambda a: (
+        a % 0.3 + a // 0.3 + np.round(a, 1) + a.astype(int) + np.heaviside(a, 0.5) + np.sinc(a)
+    ),
     lambda a: a**2 + a**-3 + abs(a) ** 0.5 + 2**a + a**0 + a**9 + np.polyval(a[0], M),
     lambda a: np.any(a > 1, axis=0) * 1.0 + np.all(a > -1, axis=0) + np.logaddexp.reduce(a, axis=0),
     lambda a: np.convolve(a.ravel(), a[0], "same") + np.correlate(a.ravel(), M[0], "same"),
     lambda a: np.convolve(a[0], a[1, :3]) + np.correlate(a[0], a[1, :3], "full"),
-    lambda a: scipy.special.erf(a) + scipy.special.gammaln(abs(a)) + fl.softmax(a) + fl.hard_sigmoid(a) + fl.sigmoid(a),
-    lambda a: np.arcsin(np.tanh(a)) + np.arctan2(a, M + 1) + np.hypot(a, 1) + np.cosh(a) + np.tan(a / 3) + np.cbrt(a) + np.arcsinh(a) + np.expm1(a) + np.sinh(a),
+    lambda a: (
+        scipy.special.erf(a)
+        + scipy.special.gammaln(abs(a))
+        + fl.softmax(a)
+        + fl.hard_sigmoid(a)
+        + fl.sigmoid(a)
+    ),
+    lambda a: (
+        np.arcsin(np.tanh(a))
+        + np.arctan2(a, M + 1)
+        + np.hypot(a, 1)
+        + np.cosh(a)
+        + np.tan(a / 3)
+        + np.cbrt(a)
+        + np.arcsinh(a)
+        + np.expm1(a)
+        + np.sinh(a)
+    ),
 ]
 
 
@@ -73,7 +113,9 @@ def test_zero_times_anything_is_zero_in_a_derivative():
         assert slope(lambda x, p: np.where(x > 0, np.sqrt(p * x), 0), [-1, 4], 1) == [1]
         assert slope(lambda x, p: np.sqrt(p * x), [0, 4], 1) == [1]
         assert slope(lambda x, k, n: 1 / (1 + (k / x) ** n), [0, 2], 2, 1) == [-0.125, 0]
-    assert slope(lambda x, p: 1 / (1 + np.exp(-p * x)), [-800, 0, 1], 1) == [pytest.approx(0.196612, abs=1e-6)]
+    assert slope(lambda x, p: 1 / (1 + np.exp(-p * x)), [-800, 0, 1], 1) == [
+        pytest.approx(0.196612, abs=1e-6)
+    ]
 
 
 def uses_math(x, k):
@@ -154,7 +196,9 @@ def test_an_index_out_of_range_is_refused(engine, index):
 
 
 def test_a_graph_prints_readably():
-    graph = trace(lambda x, w: np.exp(w * x), [placeholder("x", (), float, True), placeholder("w", (), float)])
+    graph = trace(
+        lambda x, w: np.exp(w * x), [placeholder("x", (), float, True), placeholder("w", (), float)]
+    )
 
     assert repr(graph).splitlines() == [
         "v0 = multiply(w, x)  # float64[] per example",

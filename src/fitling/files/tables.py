@@ -133,7 +133,7 @@ class TableFile:
         from python_calamine import CalamineError, CalamineWorkbook
 
         try:
-            with CalamineWorkbook.from_path(self.path) as book:
+            with CalamineWorkbook.from_path(self.path, load_merged_cells=False) as book:
                 rows = book.get_sheet_by_index(0).to_python()
                 if len(book.sheet_names) > 1:
                     self.notes.append(

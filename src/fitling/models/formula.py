@@ -20,7 +20,35 @@ from fitling.models.activations import hard_sigmoid, relu, sigmoid
 MOST_CHARACTERS = 2000
 _MOST_DEPTH = 200
 
-_OF_ONE_NUMBER = ["abs", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctanh", "cbrt", "ceil", "cos", "cosh", "exp", "exp2", "expm1", "floor", "log", "log10", "log1p", "log2", "sign", "sin", "sinc", "sinh", "sqrt", "square", "tan", "tanh"]
+_OF_ONE_NUMBER = [
+    "abs",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctanh",
+    "cbrt",
+    "ceil",
+    "cos",
+    "cosh",
+    "exp",
+    "exp2",
+    "expm1",
+    "floor",
+    "log",
+    "log10",
+    "log1p",
+    "log2",
+    "sign",
+    "sin",
+    "sinc",
+    "sinh",
+    "sqrt",
+    "square",
+    "tan",
+    "tanh",
+]
 _OF_TWO_NUMBERS = ["arctan2", "heaviside", "hypot", "logaddexp", "maximum", "minimum", "power"]
 _FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     **{name: (getattr(np, name), 1) for name in _OF_ONE_NUMBER},

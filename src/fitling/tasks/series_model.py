@@ -250,9 +250,7 @@ def _plans(series: Series, choices: Choices) -> list[tuple[Design, bool, Any]]:
                     (Design(lags[::-1], cycles, has_trend, is_relative), in_logs, "linear")
                     for in_logs in logs
                 ]
-    if choices.model == "network" or (
-        choices.model is None and count >= _LEAST_ROWS_FOR_A_NETWORK
-    ):
+    if choices.model == "network" or (choices.model is None and count >= _LEAST_ROWS_FOR_A_NETWORK):
         plans.append((Design(lag_sets[-1][::-1], seasons, False, True), False, "network"))
     return plans
 
@@ -288,6 +286,9 @@ def _fitted(
     }
     if kind == "network":
         kind = stack(dense(32, relu), dense(32, relu), dense(1))
-        settings |= {"epochs": max(_NETWORK_UPDATES * _NETWORK_BATCH // len(y), 10), "batch_size": _NETWORK_BATCH}
+        settings |= {
+            "epochs": max(_NETWORK_UPDATES * _NETWORK_BATCH // len(y), 10),
+            "batch_size": _NETWORK_BATCH,
+        }
     found = fit(kind, features, y, choices.theta, **settings)
     return Member(design, in_logs, found.known_predictor(), name, found.engine)

@@ -73,7 +73,10 @@ def minimize_by_lbfgs(
             )
             if len(losses) >= planned or result.status == 1:
                 break
-            converged, message = True, f"The loss stopped falling after {counted(len(losses), 'update')}."
+            converged, message = (
+                True,
+                f"The loss stopped falling after {counted(len(losses), 'update')}.",
+            )
             if before - least <= 1e-9 * abs(before):
                 break
     except KeyboardInterrupt:

@@ -79,7 +79,9 @@ class Residuals:
         loss: Loss,
         settings: tuple[Node, ...],
     ) -> None:
-        self.settings: dict[Node, Any] = dict.fromkeys(settings + (_MOST_STIFFNESS,) * (not loss.is_smooth))
+        self.settings: dict[Node, Any] = dict.fromkeys(
+            settings + (_MOST_STIFFNESS,) * (not loss.is_smooth)
+        )
         """The numbers in the model. Models that differ only in these share their graphs."""
         self.columns, self.size = columns, sum(parameter.size for parameter in parameters)
         self.eps = float(np.finfo(parameters[0].dtype).eps)
@@ -93,7 +95,9 @@ class Residuals:
         if not is_squared(loss):
             assert loss.stiffness
             stiffness = loss.stiffness(guess * per_sigma, y * per_sigma)
-            stiffness = stiffness if loss.is_smooth else np.minimum(stiffness, Traced(_MOST_STIFFNESS))
+            stiffness = (
+                stiffness if loss.is_smooth else np.minimum(stiffness, Traced(_MOST_STIFFNESS))
+            )
             root = root * np.where(Traced(AS_SQUARES), 1, np.sqrt(stiffness))
         root = np.broadcast_to(root, y.shape) if root.shape else root
         rows = jacobian(prediction, parameters, guess - y)
@@ -112,12 +116,16 @@ class Residuals:
 
     @staticmethod
     def of(problem: DataProblem) -> Residuals:
-        residuals = _with_settings(problem.prediction, problem.parameters, problem.columns, problem.loss)
+        residuals = _with_settings(
+            problem.prediction, problem.parameters, problem.columns, problem.loss
+        )
         if not problem.loss.is_smooth:
             data, residuals = problem.data.sample(1000), copy.copy(residuals)
             y = data.y / (1 if data.sigma is None else np.median(data.sigma))
             size = np.median(abs(y - np.median(y))) or y.std() or abs(y).max() or 1
-            residuals.settings = residuals.settings | {_MOST_STIFFNESS: np.array(1 / (_SHARPEST_CORNER * size))}
+            residuals.settings = residuals.settings | {
+                _MOST_STIFFNESS: np.array(1 / (_SHARPEST_CORNER * size))
+            }
         return residuals
 
     @property

@@ -1,0 +1,76 @@
+"""Every export runs in ONNX Runtime, against `predict`."""
+
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+import scipy.special
+from random_functions import random_function
+from saved_models import FOLDER, SIGNALS, TABLE, T
+from test_tracing import FUNCTIONS
+
+import fitling as fl
+
+
+def run_exported(model, folder, inputs):
+    fl.export(model, folder / "model.onnx")
+    return onnxruntime.InferenceSession(str(folder / "model.onnx")).run(None, inputs)[0]
+
+
+def unmoved_fit(function, x, theta):
+    y = np.array([function(row, *theta) for row in x])
+    return fl.fit(function, x, y, theta, optimizer=fl.sgd(0), updates=1), y
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_functions(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    function, shape, theta = random_function(rng)
+    x = rng.normal(size=(3, *shape))
+    fit, y = unmoved_fit(function, x, theta)
+
+    np.testing.assert_allclose(run_exported(fit, tmp_path, {"x": x}), y, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "function", [*FUNCTIONS[:-2], FUNCTIONS[-1], scipy.special.erfc, fl.sigmoid]
+)
+def test_numpys_functions(function, tmp_path):
+    x = np.random.default_rng(0).normal(size=(5, 3, 4))
+    fit, y = unmoved_fit(lambda x, gain: function(gain * x), x, [1.0])
+
+    np.testing.assert_allclose(run_exported(fit, tmp_path, {"x": x}), y, atol=1e-6)
+
+
+@pytest.mark.parametrize(("kind", "x"), [("formula", T), ("network", SIGNALS)])
+def test_saved_fits(kind, x, tmp_path):
+    fit = fl.load(FOLDER / f"{kind}-1.fitling")
+
+    np.testing.assert_allclose(run_exported(fit, tmp_path, {"x": x}), fit.predict(x), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:Rows with an unknown category")
+@pytest.mark.parametrize(
+    ("kind", "method"), [("regressor", "predict"), ("classifier", "predict_proba")]
+)
+def test_table_models_with_their_preprocessing(kind, method, tmp_path):
+    model, table = fl.load(FOLDER / f"{kind}-1.fitling"), TABLE.replace({"kind": {"c": "unseen"}})
+    days = table.day.to_numpy("M8[D]").astype(float)
+
+    found = run_exported(
+        model, tmp_path, {"t": table.t.to_numpy(), "kind": table.kind.to_numpy(object), "day": days}
+    )
+
+    np.testing.assert_allclose(found, getattr(model, method)(table), atol=1e-9)
+
+
+def test_what_cannot_be_exported_is_named(tmp_path, monkeypatch):
+    with pytest.raises(fl.FitlingError, match="gammaln"):
+        fl.export(fl.fit("a * gammaln(x)", T + 3, T), tmp_path / "model.onnx")
+    with pytest.raises(fl.FitlingError, match="Forecaster"):
+        fl.export(fl.load(FOLDER / "forecaster-1.fitling"), tmp_path / "model.onnx")
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(fl.FitlingError, match=r'pip install "\.\[onnx\]"'):
+        fl.export(fl.load(FOLDER / "formula-1.fitling"), tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
