@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from harness import geometric_mean, in_new_process, show
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 HEADLESS = {"header": None, "skipinitialspace": True, "na_values": "?"}
@@ -74,3 +75,30 @@ def measure(data_folder, name, contender):
         if name in CLASSIFIED:
             return log_loss(y[held_out], model.predict_proba(table[held_out])), seconds
         return root_mean_squared_error(y[held_out], model.predict(table[held_out])), seconds
+
+
+def defaults(data_folder):
+    contenders = [lightgbm, realmlp, fitling]
+    found = np.array(
+        [
+            [in_new_process("tables", "measure", data_folder, name, c) for c in contenders]
+            for name in TABLES
+        ]
+    )
+    errors, times = found[..., 0], found[..., 1]
+    rows = [
+        [name, *e.tolist(), *t.tolist()] for name, e, t in zip(TABLES, errors, times, strict=True)
+    ]
+    rows.append(
+        [
+            "geometric mean over Fitling's; total",
+            *map(geometric_mean, (errors / errors[:, -1:]).T),
+            *times.sum(axis=0).tolist(),
+        ]
+    )
+    names = ["LightGBM", "RealMLP-TD", "Fitling"]
+    show(
+        "Tables: RMSE or log loss, and seconds to fit in a new process",
+        ["table", *names, *(f"{name}, s" for name in names)],
+        rows,
+    )

@@ -29,3 +29,21 @@ def load(data_folder, part):
     return list(map(features, treebank.field(field_named("FORM")))), treebank.field(
         field_named("UPOS")
     )
+
+
+def taggers(data_folder):
+    from sklearn_crfsuite import CRF
+
+    training, test, rows = load(data_folder, "dev"), load(data_folder, "test"), []
+    for name, tagger in {
+        "CRFsuite, L-BFGS (c2 = 0.1, 100 iterations)": CRF(c2=0.1, max_iterations=100),
+        "CRFsuite, averaged perceptron (10 iterations)": CRF(algorithm="ap", max_iterations=10),
+        "Fitling": fl.Tagger(),
+    }.items():
+        times = [seconds(lambda tagger=tagger: tagger.fit(*training)) for _ in range(3)]
+        rows.append([name, tagger.score(*test), times[0], min(times)])
+    show(
+        "Tagging (target: CRFsuite's accuracy at twice its speed, warm)",
+        ["tagger", "accuracy", "cold, s", "warm, s"],
+        rows,
+    )

@@ -9,7 +9,6 @@ import numpy as np
 
 import fitling as fl
 
-
 NETWORK = fl.stack(
     fl.conv1d(32, 9, fl.relu), fl.conv1d(32, 5, fl.relu), fl.signal_mean(), fl.dense(2)
 )

@@ -125,7 +125,7 @@ def test_a_forged_file_loads_or_is_refused(kind, tmp_path):
 
 def test_any_text_is_a_formula_or_is_refused():
     pieces = [
-        *"x a 1 2.5 1e999 9 ( ) ( ) [ ] + - * / ^ ** , . < == = ` ' exp where lambda v0 _ if : j é ² 0x 1_".split(),
+        *["x", "a", "1", "2.5", "1e999", "9", "(", ")", "(", ")", "[", "]", "+", "-", "*", "/", "^", "**", ",", ".", "<", "==", "=", "`", "'", "exp", "where", "lambda", "v0", "_", "if", ":", "j", "é", "²", "0x", "1_"],
         " ",
         "\n",
         "\0",

@@ -91,7 +91,7 @@ def test_other_formats(tmp_path):
         book.active.append(row)
     book.save(tmp_path / "t.xlsx")
     frame.write_parquet(tmp_path / "t.parquet")
-    frame.write_ndjson(tmp_path / "t.jsonl")
+    (tmp_path / "t.jsonl").write_text(frame.write_ndjson().rstrip())
     (tmp_path / "t.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
     (tmp_path / "t.txt").write_text(CLEAN, "utf-16")
 
@@ -118,12 +118,13 @@ def test_other_formats(tmp_path):
         (with_days("2024-02-30", "2024-02-01", "2024-03-13"), "not a real date"),
         (CLEAN.replace("dark blue", "dark, blue"), "Row 2 .* more cells"),
         (CLEAN + "2024-04-01,2", "Row 4 .* fewer cells"),
+        (CLEAN + "Total,-1232.75,", "is a total"),
         (CLEAN.replace("colour", "size"), "twice"),
         ("day,size,colour\n", "empty"),
         ("", "empty"),
         ("," * 20_000 + "a\n" + "1," * 20_000 + "1\n", "limit"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_what_is_ambiguous_or_broken_is_refused(text, cause, tmp_path):
     (tmp_path / "t.csv").write_text(text)

@@ -52,7 +52,12 @@ def fit(
         list[str] | None, option(_TABLE, "Treat a column of numbers as categories.", "COLUMN")
     ] = None,
     task: Annotated[
-        o.Task | None, option(_TABLE, "By default, text or two values mean classification.")
+        o.Task | None,
+        option(
+            _TABLE,
+            "regression or classification. By default, text or two values mean classes.",
+            "TASK",
+        ),
     ] = None,
     layers: Annotated[str | None, option(_TABLE, "The hidden layers' widths.", "64,64")] = None,
     epochs: Annotated[
@@ -87,7 +92,10 @@ def fit(
         option(_FORMULA, "Take sigma as true sizes, not relative ones.", None, "--absolute-sigma"),
     ] = False,
     loss: Annotated[
-        LossName | None, option(_FORMULA, "Absolute resists outliers; Poisson suits counts.")
+        LossName | None,
+        option(
+            _FORMULA, "squared (the default), absolute for outliers, or poisson for counts.", "LOSS"
+        ),
     ] = None,
     by: Annotated[
         str | None, option(_FORMULA, "Make a fit for each value of this column.", "COLUMN")

@@ -73,16 +73,20 @@ Skip = Annotated[
     option(_FILE, "The number of lines above the table, if that is not plain.", "N", min=0),
 ]
 DecimalMark = Annotated[
-    Decimal | None, option(_FILE, "The decimal mark, where 1,234 could be read two ways.")
+    Decimal | None, option(_FILE, "point or comma, where 1,234 could be read two ways.", "MARK")
 ]
-DateOrder = Annotated[Dates | None, option(_FILE, "The order in dates such as 01/02/2024.")]
+DateOrder = Annotated[
+    Dates | None, option(_FILE, "day-first or month-first, for dates such as 01/02/2024.", "ORDER")
+]
 Out = Annotated[Path | None, option(_OUTPUT, "Save the model to this file.", "MODEL")]
 Report = Annotated[
     Path | None, option(_OUTPUT, "Write a page with the results and pictures.", "PAGE.html")
 ]
 Json = Annotated[bool, option(_OUTPUT, "Print the results as JSON.", None, "--json")]
 Seed = Annotated[int, option(_RUNNING, "Fixes all that is random. The default is 0.", "N", min=0)]
-EngineName = Annotated[Engine, option(_RUNNING, "What runs the fit. The default is auto.")]
+EngineName = Annotated[
+    Engine, option(_RUNNING, "auto (the default), native, numpy or jax.", "ENGINE")
+]
 Threads = Annotated[
     int | None, option(_RUNNING, "The most threads to use. The default is every core.", "N", min=1)
 ]

@@ -159,7 +159,7 @@ class Column:
                 np.nan if text.lower() in MISSING_NUMBER else number_in(text, mark)
                 for text in self.texts
             ]
-            for mark in self.style.decimal or ".,"
+            for mark in (",." if self.style.decimal == "," else ".,")
         }
         mark = min(readings, key=lambda mark: readings[mark].count(None))
         if None in readings[mark]:
@@ -169,8 +169,8 @@ class Column:
                 "it holds units or a note. To make the column a category, pass --category, or in "
                 "Python use .astype('category')",
             )
-        other = readings.get("," if mark == "." else ".", [None])
-        if None not in other:
+        other = readings["," if mark == "." else "."]
+        if None not in other and not self.style.decimal:
             differing = [
                 k
                 for k, pair in enumerate(zip(readings[mark], other, strict=True))

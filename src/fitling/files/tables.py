@@ -133,8 +133,8 @@ class TableFile:
         from python_calamine import CalamineError, CalamineWorkbook
 
         try:
-            with CalamineWorkbook.from_path(self.path, load_merged_cells=False) as book:
-                rows = book.get_sheet_by_index(0).to_python()
+            with CalamineWorkbook.from_path(self.path) as book:
+                rows = book.get_sheet_by_index(0, load_merged_cells=False).to_python()
                 if len(book.sheet_names) > 1:
                     self.notes.append(
                         f"Read the first of {len(book.sheet_names)} sheets, {book.sheet_names[0]!r}."
@@ -174,9 +174,7 @@ class TableFile:
         )
         if not layout.has_header and self.options.header is None:
             self.notes.append(f"Found no header, so the columns are column0 to column{width - 1}.")
-        decimal = self.style.decimal or (
-            layout.decimal if layout.separator != "," or layout.decimal == "," else None
-        )
+        decimal = self.style.decimal or layout.decimal
         self.style = replace(self.style, decimal=decimal, points_may_group=layout.separator == ";")
         # Spare columns catch the cells of a row that is too long, and NULL marks one too short.
         slots = [f"c{k}" for k in range(width + layout.extra_cells + 2)]
@@ -219,6 +217,7 @@ class TableFile:
         """One pass: counts the rows, checks their lengths, and finds the columns of plain numbers."""
         width, gaps = len(self.names), ", ".join(f"'{word}'" for word in sorted(MISSING_NUMBER))
         is_ragged = f"c{width - 1} IS NULL OR trim(concat({', '.join(slots[width:])})) <> ''"
+        is_total = "regexp_full_match(lower(trim(c0)), '(grand )?totals?:?|sum:?')"
         self._numbers = [
             f"CASE WHEN NOT contains({c}, '_') THEN try_cast({c} AS DOUBLE) END"
             for c in slots[:width]
@@ -227,10 +226,14 @@ class TableFile:
             f"bool_and(CASE WHEN {number} IS NULL THEN lower(trim({c})) IN ({gaps}) ELSE true END) AND count({number}) > 0"
             for c, number in zip(slots, self._numbers, strict=False)
         ]
-        self.rows, ragged, *found = self._one_row(
-            f"SELECT count(*), bool_or({is_ragged}), {', '.join(are_numbers)} FROM cells"
+        self.rows, ragged, ends_in_total, *found = self._one_row(
+            f"SELECT count(*), bool_or({is_ragged}), last({is_total}) AND count_if({is_total}) = 1, {', '.join(are_numbers)} FROM cells"
         )
         self._is_numeric = [may_cast and bool(is_numeric) for is_numeric in found]
+        if ends_in_total:
+            raise FitlingError(
+                f"The last row of {self.path} is a total, which would count as data. Delete it."
+            )
         if ragged:
             row, *cells = self._one_row(
                 f"SELECT * FROM (SELECT row_number() OVER (), * FROM cells) WHERE {is_ragged} LIMIT 1"
@@ -265,7 +268,7 @@ class TableFile:
                 f"SELECT {', '.join(f'{cell} AS c{k}' for k, cell in enumerate(cells))} FROM cells"
             )
             first = 1
-            while len(frame := cursor.fetch_df_chunk(-(-rows // _ROWS_IN_A_VECTOR))):
+            for frame in _in_pieces_of(rows, cursor):
                 frame.columns, frame.index = (
                     pd.Index(self.names),
                     pd.RangeIndex(first, first + len(frame)),
@@ -281,6 +284,19 @@ class TableFile:
     def frame(self, verbatim: bool = False) -> pd.DataFrame:
         (whole,) = self.chunks(self.rows, verbatim)
         return whole
+
+
+def _in_pieces_of(rows: int, cursor: duckdb.DuckDBPyConnection) -> Iterator[pd.DataFrame]:
+    """Pieces of exactly this many rows, and then the rest. DuckDB's own vary in size."""
+    pending: list[pd.DataFrame] = []
+    while len(fetched := cursor.fetch_df_chunk(-(-rows // _ROWS_IN_A_VECTOR))):
+        pending.append(fetched)
+        while sum(map(len, pending)) >= rows:
+            joined = pd.concat(pending)
+            pending = [joined.iloc[rows:].copy()] if len(joined) > rows else []
+            yield joined.iloc[:rows]
+    if pending:
+        yield pd.concat(pending)
 
 
 @contextlib.contextmanager

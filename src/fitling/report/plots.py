@@ -138,8 +138,8 @@ def confusion(ax: Any, y: Any, predicted: Any, classes: Any) -> Any:
     counts = np.bincount(
         y * len(classes) + np.ravel(predicted), minlength=len(classes) ** 2
     ).reshape(len(classes), -1)[np.ix_(shown, shown)]
-    ax.imshow(counts, cmap="Blues", vmin=0)
-    names, size = [literal(classes[k]) for k in shown], min(10, 150 / len(shown))
+    ax.imshow(counts, cmap="Blues", vmin=0, aspect="auto")
+    names, size = [literal(classes[k]) for k in shown], min(12, 140 / len(shown))
     ax.set_xticks(
         range(len(shown)),
         names,

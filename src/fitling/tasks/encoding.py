@@ -108,7 +108,7 @@ class Encoding:
                 features += date_features(_days(cells))
             else:
                 labels = cells.labels()
-                features.append(pd.Index(source.levels, dtype=object).get_indexer(labels) + 1.0)
+                features.append(_codes(labels, source.levels))
                 if count := int(np.sum((features[-1] == UNKNOWN) & pd.notna(labels))):
                     unknown[source.name] = count
         # With no column in use, one of zeros stands in, and the model is the constant guess.
@@ -123,6 +123,15 @@ class Encoding:
         if any(len(set(source.levels)) != len(source.levels) for source in sources):
             raise FitlingError("a category is listed twice")
         return cls(sources, dict(record["dropped"]))
+
+
+def _codes(labels: Array, levels: Sequence[str]) -> Array:
+    """A label that differs from a level only in letter case counts as that level."""
+    positions, distinct = pd.factorize(labels)
+    exact = {level: code for code, level in enumerate(levels, 1)}
+    alike = {level.casefold(): code for level, code in exact.items()}
+    codes = [exact.get(label) or alike.get(label.casefold(), UNKNOWN) for label in distinct]
+    return np.array([*codes, UNKNOWN], float)[positions]
 
 
 def _unusable(present: int, distinct: int) -> str | None:

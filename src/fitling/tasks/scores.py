@@ -95,7 +95,7 @@ def table_page(
         page.pictures["Which columns matter"] = lambda ax: plots.importance(
             ax, last.importances(model), last.metric
         )
-    if model.encoding.dropped:
+    if model.encoding.dropped and not notes:
         page.tables["Columns left out"] = [
             ["column", "reason"],
             *map(list, model.encoding.dropped.items()),

@@ -1,0 +1,134 @@
+"""Dense networks: the named ones, and twenty drawn at random."""
+
+import ctypes
+
+import numpy as np
+from dense_peers import Case
+from harness import CORES, at_its_best, best, geometric_mean, in_new_process, show
+
+NAMED = {
+    Case((4, 6, 3), 8): 20,
+    Case((7, 16, 1), 32, "sigmoid"): 8,
+    Case((8, 100, 1), 200): 2.5,
+    Case((8, 64, 64, 1), 64): 2,
+    Case((64, 256, 256, 10), 256): 2,
+    Case((784, 128, 10), 128): 2,
+    Case((512, 1024, 1024, 10), 256): 1.2,
+}
+PEERS = ["sklearn", "torch", "jax"]
+
+
+def peak_flops():
+    """Of one core, in float32: a loop of independent fused multiply-adds."""
+    from llvmlite import ir
+
+    from fitling.engines.native.arithmetic import emit_primitive
+    from fitling.engines.native.code import POINTER, Code
+    from fitling.engines.native.jit import Library
+    from fitling.engines.native.target import host
+    from fitling.graph.elementwise import multiply_add
+    from fitling.graph.node import FLOAT32
+
+    module, lanes, chains, rounds = ir.Module(), host().lanes(FLOAT32), 12, 10**7
+    with Code(module, host(), "peak", POINTER).body() as code:
+        places = [code.advance(code.arguments[0], k * lanes, FLOAT32) for k in range(chains)]
+        starts = [code.read(place, FLOAT32, lanes) for place in places]
+        ends = code.loop(
+            rounds,
+            lambda _, *sums: [
+                emit_primitive(code, multiply_add, FLOAT32, starts[0], starts[0], s) for s in sums
+            ],
+            starts,
+        )
+        for place, end in zip(places, ends, strict=True):
+            code.write(place, end, FLOAT32)
+    library, memory = Library(module, host()), (ctypes.c_float * (lanes * chains))()
+    return (
+        2
+        * lanes
+        * chains
+        * rounds
+        / best(lambda: library.function("peak", 1)(ctypes.addressof(memory)))
+    )
+
+
+def compared(cases):
+    peers = np.array([at_its_best("dense_peers", "timings", peer, cases) for peer in PEERS])
+    ours = np.array(in_new_process("dense_peers", "timings", "fitling", cases))
+    return np.vstack([peers, ours, np.nanmin(peers, axis=0) / ours]).T
+
+
+def named(data_folder):
+    peak = peak_flops() * len(CORES)
+    rows = [
+        [case, *times, f"{target:g}", f"{case.flop / times[-2] * 1e6 / peak:.0%}"]
+        for (case, target), times in zip(NAMED.items(), compared(list(NAMED)).tolist(), strict=True)
+    ]
+    header = [
+        "network, batch",
+        "scikit-learn",
+        "PyTorch",
+        "JAX",
+        "Fitling",
+        "times the fastest",
+        "target",
+        "share of peak",
+    ]
+    show(
+        f"Microseconds for an Adam update (peak: {peak / 1e9:.0f} GFLOP/s on {len(CORES)} cores)",
+        header,
+        rows,
+    )
+
+
+def drawn_case(rng):
+    def up_to(most, least=2):
+        return int(np.exp(rng.uniform(np.log(least), np.log(most))))
+
+    hidden = (
+        [up_to(40, 5)] * rng.integers(4, 9)
+        if rng.random() < 0.25
+        else [up_to(400, 5) for _ in range(rng.integers(1, 4))]
+    )
+    loss = str(rng.choice(["squared", "squared", "cross-entropy", "pseudo-Huber"]))
+    return Case(
+        (up_to(300), *hidden, up_to(30, 3 if loss == "cross-entropy" else 1)),
+        None if rng.random() < 0.15 else up_to(700, 5),
+        str(rng.choice(["relu", "sigmoid", "tanh", "softsign"])),
+        loss,
+        "float64" if rng.random() < 0.2 else "float32",
+    )
+
+
+def drawn(data_folder, seed=None):
+    seed = np.random.default_rng().integers(10**6) if seed is None else seed
+    rng = np.random.default_rng(seed)
+    cases = [drawn_case(rng) for _ in range(20)]
+    times = compared(cases)
+    rows = sorted(
+        (
+            [case, np.nanmin(row[:3]), *row[3:]]
+            for case, row in zip(cases, times.tolist(), strict=True)
+        ),
+        key=lambda row: row[-1],
+    )
+    rows.append(["geometric mean", "", "", geometric_mean(times[:, -1])])
+    show(
+        f"Twenty networks drawn with seed {seed}, in microseconds",
+        ["network, batch", "fastest peer", "Fitling", "times the fastest"],
+        rows,
+    )
+
+
+def jax_engine(data_folder):
+    cases = list(NAMED)[:6]
+    by_hand, ours = (
+        in_new_process("dense_peers", "timings", library, cases)
+        for library in ("jax", "fitling_on_jax")
+    )
+    rows = [[case, a, b, b / a] for case, a, b in zip(cases, by_hand, ours, strict=True)]
+    show(
+        "The JAX engine on the CPU, in microseconds",
+        ["network, batch", "JAX by hand", 'engine="jax"', "ratio"],
+        rows,
+    )

@@ -1,0 +1,33 @@
+"""Runs the benchmarks, and prints their results as Markdown.
+
+env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE python benchmarks/run.py DATA_FOLDER [PART ...]
+"""
+
+import argparse
+import importlib
+from pathlib import Path
+
+PARTS = {
+    "named": "networks",
+    "drawn": "networks",
+    "starting": "overheads",
+    "choosing": "overheads",
+    "predicting": "overheads",
+    "accuracy": "formulas",
+    "speed": "formulas",
+    "defaults": "tables",
+    "series": "forecasts",
+    "updates": "signals",
+    "taggers": "tagging",
+    "jax_engine": "networks",
+    "streaming": "scale",
+    "cluster": "scale",
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data_folder", type=lambda text: Path(text).resolve())
+    parser.add_argument("parts", nargs="*", help=f"by default all: {', '.join(PARTS)}")
+    arguments = parser.parse_args()
+    for part in arguments.parts or PARTS:
+        getattr(importlib.import_module(PARTS[part]), part)(arguments.data_folder)
