@@ -1,5 +1,6 @@
 """All that is not the update itself: starting, compiling, choosing an engine, predicting, sharing."""
 
+import os
 import resource
 import subprocess
 import sys
@@ -14,7 +15,13 @@ MIDDLING = list(NAMED)[3]
 
 
 def python(code):
-    return best(lambda: subprocess.run([sys.executable, "-c", code], check=True), 9)
+    """With its bytecode cached, as it is after `pip install`."""
+    environment = {
+        name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"
+    }
+    return best(
+        lambda: subprocess.run([sys.executable, "-c", code], check=True, env=environment), 9
+    )
 
 
 def first_epoch(library):
@@ -147,7 +154,7 @@ def choosing(data_folder):
                 [
                     min(
                         in_new_process("overheads", "cold_fit", kind, count, engine)
-                        for _ in range(1 + (count < 10**6))
+                        for _ in range(2)
                     )
                     for engine in ("auto", "native", "numpy")
                 ]

@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+from harness import seconds, show
+
+import fitling as fl
 from fitling.files.conllu import Treebank, field_named
 
 

@@ -9,7 +9,32 @@ from fitling.engines.rowwise import Rowwise
 from fitling.graph.node import placeholder
 from fitling.graph.tracing import trace
 
-OF_ONE = ["exp", "expm1", "exp2", "log", "log1p", "log2", "log10", "sqrt", "cbrt", "tanh", "sinh", "cosh", "arcsinh", "arccosh", "arctanh", "sin", "cos", "tan", "arctan", "arcsin", "arccos", "sign", "floor", "rint"]
+OF_ONE = [
+    "exp",
+    "expm1",
+    "exp2",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "sqrt",
+    "cbrt",
+    "tanh",
+    "sinh",
+    "cosh",
+    "arcsinh",
+    "arccosh",
+    "arctanh",
+    "sin",
+    "cos",
+    "tan",
+    "arctan",
+    "arcsin",
+    "arccos",
+    "sign",
+    "floor",
+    "rint",
+]
 OF_TWO = ["power", "arctan2", "hypot", "maximum", "minimum", "remainder", "copysign"]
 
 

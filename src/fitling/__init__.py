@@ -4,12 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fitling.api.fitting import fit, minimize
-from fitling.api.many import Fits, fit_many
 from fitling.api.result import Fit
-from fitling.api.scipy_style import curve_fit
-from fitling.api.search import accuracy, search
 from fitling.errors import FitlingError
-from fitling.losses.crf import crf, crf_loss
 from fitling.losses.loss import (
     Loss,
     cross_entropy_loss,
@@ -26,10 +22,6 @@ from fitling.models.activations import hard_sigmoid, relu, sigmoid, softmax
 from fitling.models.blocks import Block, dense, dropout, embedding, lookup, stack
 from fitling.models.examples import lagged
 from fitling.models.parameters import unknown
-from fitling.models.recurrence import scan
-from fitling.models.signals import conv1d, residual, signal_mean
-from fitling.tasks.export import export
-from fitling.tasks.loading import load
 from fitling.training.optimizers import (
     Optimizer,
     adam,
@@ -42,8 +34,16 @@ from fitling.training.optimizers import (
 )
 
 if TYPE_CHECKING:
+    from fitling.api.many import Fits, fit_many
+    from fitling.api.scipy_style import curve_fit
+    from fitling.api.search import accuracy, search
+    from fitling.losses.crf import crf, crf_loss
+    from fitling.models.recurrence import scan
+    from fitling.models.signals import conv1d, residual, signal_mean
     from fitling.tasks.estimators import Classifier, Regressor
+    from fitling.tasks.export import export
     from fitling.tasks.forecaster import Forecaster
+    from fitling.tasks.loading import load
     from fitling.tasks.tagger import Tagger
 
 __all__ = [
@@ -100,16 +100,34 @@ __all__ = [
     "unknown",
 ]
 
-# These bring in pandas or scikit-learn, so they load when they are first used.
+# These load when they are first used, which keeps `import fitling` quick.
 _LAZY = {
-    "Classifier": "estimators",
-    "Regressor": "estimators",
-    "Forecaster": "forecaster",
-    "Tagger": "tagger",
+    "Fits": "api.many",
+    "fit_many": "api.many",
+    "curve_fit": "api.scipy_style",
+    "accuracy": "api.search",
+    "search": "api.search",
+    "crf": "losses.crf",
+    "crf_loss": "losses.crf",
+    "scan": "models.recurrence",
+    "conv1d": "models.signals",
+    "residual": "models.signals",
+    "signal_mean": "models.signals",
+    "Classifier": "tasks.estimators",
+    "Regressor": "tasks.estimators",
+    "export": "tasks.export",
+    "Forecaster": "tasks.forecaster",
+    "load": "tasks.loading",
+    "Tagger": "tasks.tagger",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'fitling' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"fitling.tasks.{_LAZY[name]}"), name)
+    globals()[name] = getattr(importlib.import_module(f"fitling.{_LAZY[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -17,6 +17,7 @@ from fitling.engines.spreading import map_over
 from fitling.errors import FitlingError, check_count
 from fitling.graph.views import squeezed
 from fitling.report import text
+from fitling.training.outcome import INTERRUPTED
 
 MOST_TRIALS = 100_000
 
@@ -94,6 +95,8 @@ def _tried(attempt: Callable[..., Any], settings: dict[str, Any]) -> Trial:
     except FitlingError as error:
         return Trial(settings, math.inf, error=str(error))
     if isinstance(result, Fit):
+        if result.message.startswith(INTERRUPTED):
+            raise KeyboardInterrupt
         checks = result.history["validation"]
         loss = result.loss if np.isnan(checks).all() else np.nanmin(checks)
     if not isinstance(loss, int | float | np.number):

@@ -8,7 +8,6 @@ for each batch of rows:
 
 from __future__ import annotations
 
-import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -34,7 +33,7 @@ ROW = placeholder("row", (), INT32, per_example=True)
 MOST_ROWS = 2**31 - 2**17
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Loop:
     columns: tuple[Node, ...]
     state: tuple[Node, ...]
@@ -64,34 +63,19 @@ class Loop:
             list(map(len, roles)),
         )  # type: ignore[list-item]
 
-    @functools.cached_property
-    def nodes(self) -> list[Node]:
-        return in_order([*self.outputs, *(new for _, new in (*self.changes, *self.ending))])
-
-    @functools.cached_property
-    def totals(self) -> list[Node]:
-        return [node for node in self.nodes if node.op.sums_examples(node)]
-
-    @functools.cached_property
-    def calls(self) -> int:
+    def __post_init__(self) -> None:
+        self.nodes = in_order([*self.outputs, *(new for _, new in (*self.changes, *self.ending))])
+        self.totals = [node for node in self.nodes if node.op.sums_examples(node)]
+        self.calls = _calls(self.nodes)
         """How many operations an interpreter would run for one batch."""
-        return _calls(self.nodes)
-
-    @functools.cached_property
-    def work_by_kind(self) -> Counter[tuple[bool, bool]]:
+        self.work_by_kind = kinds = Counter[tuple[bool, bool]]()
         """By whether it is done for each example, and whether it is in products."""
-        work = Counter[tuple[bool, bool]]()
         for node in self.nodes:
-            work[node.per_example or node.op.sums_examples(node), node.op is contract] += work_of(
+            kinds[node.per_example or node.op.sums_examples(node), node.op is contract] += work_of(
                 node
             )
-        return work
-
-    @functools.cached_property
-    def work(self) -> tuple[int, int]:
+        self.work = kinds[True, True] + kinds[True, False], kinds[False, True] + kinds[False, False]
         """Roughly how many operations on numbers an example takes, and a batch besides."""
-        kinds = self.work_by_kind
-        return kinds[True, True] + kinds[True, False], kinds[False, True] + kinds[False, False]
 
 
 def _loop_from_record(record: Any, counts: list[int]) -> Loop:

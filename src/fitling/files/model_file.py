@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -97,6 +96,8 @@ class CheckpointFile:
 
 
 def _digest(arrays: Mapping[str, Array]) -> str:
+    import hashlib
+
     digest = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype} {array.shape}".encode())

@@ -141,8 +141,9 @@ class Primitive:
             with np.errstate(all="ignore"):
                 folded = self.numpy(node)(*(value_of(source)[None] for source in inputs))
             return constant(folded[0], dtype)
-        _living_nodes[key] = weakref.ref(node, functools.partial(_living_nodes.pop, key))
-        return node
+        # Where two threads make the same node at once, both must get the first.
+        reference = weakref.ref(node, functools.partial(_living_nodes.pop, key))
+        return _living_nodes.setdefault(key, reference)() or node
 
 
 def check_shape(shape: Shape) -> None:

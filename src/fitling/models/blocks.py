@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -29,6 +27,10 @@ class Block:
         self, function: Callable[..., Any], shapes: Callable[[Shape], Mapping[str, Any]]
     ) -> None:
         self.function, self._shapes = function, shapes
+        code = getattr(function, "__code__", None)
+        self._argument_names = set(
+            code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount] if code else ()
+        )
 
     def shapes(self, input_shape: Shape) -> dict[str, Shape]:
         """The shape of each parameter, in the order of θ, for one example of this shape."""
@@ -42,10 +44,6 @@ class Block:
         if names and set(names) <= self._argument_names:
             return self.function(x, **dict(zip(names, theta, strict=True)))
         return self.function(x, *theta)
-
-    @functools.cached_property
-    def _argument_names(self) -> set[str]:
-        return set(list(inspect.signature(self.function).parameters)[1:])
 
     def output_shape(self, input_shape: Shape) -> Shape:
         parameters = [placeholder(*item, FLOAT32) for item in self.shapes(input_shape).items()]

@@ -15,7 +15,7 @@ from fitling.models.activations import relu
 from fitling.models.blocks import dense, stack
 from fitling.models.predictor import Predictor
 from fitling.tasks.lag_models import Design, Ridge, run_forward, training_rows
-from fitling.training.outcome import Controls
+from fitling.training.outcome import INTERRUPTED, Controls
 
 _LEAST_ROWS_FOR_A_NETWORK = 500
 _MOST_ORIGINS = 500
@@ -291,4 +291,6 @@ def _fitted(
             "batch_size": _NETWORK_BATCH,
         }
     found = fit(kind, features, y, choices.theta, **settings)
+    if found.message.startswith(INTERRUPTED):
+        raise KeyboardInterrupt
     return Member(design, in_logs, found.known_predictor(), name, found.engine)

@@ -9,6 +9,7 @@ from collections.abc import Hashable
 from fitling.engines.loop import Batches, Loop
 from fitling.engines.native import target as targets
 from fitling.engines.native.driver import Driver
+from fitling.engines.native.fusion import is_alias
 from fitling.engines.native.jit import Library, compiling
 from fitling.engines.native.lowering import is_literal
 from fitling.engines.native.memory import power_of_two_from
@@ -17,6 +18,7 @@ from fitling.graph.node import FLOAT64, constant
 from fitling.graph.reductions import contract
 
 _MOST_PROGRAMS = 64
+_MOST_BYTES_IN_A_TILE = 2**27
 WORK_WORTH_A_THREAD = 220_000
 """A part of a batch with less work than this is over before another core has fetched θ."""
 
@@ -78,11 +80,19 @@ def tiling_for(loop: Loop, batches: Batches, threads: int) -> Tiling:
     lanes = target.lanes(min(floats, key=lambda dtype: dtype.itemsize, default=FLOAT64))
     has_products = any(node.op is contract and node.per_example for node in loop.nodes)
     usual = max(4 * lanes, 32 if has_products else 64)
+    # Where one example takes megabytes, as a very long sequence does, a tile holds only a few.
+    footprint = sum(
+        node.size * node.dtype.itemsize
+        for node in loop.nodes
+        if node.per_example and not is_alias(node)
+    )
+    most = max(power_of_two_from(_MOST_BYTES_IN_A_TILE // max(footprint, 1) + 1) // 2, 2)
     rows = batches.size or batches.usual_rows
     if rows is None:
-        return Tiling(target, usual, shuffled=False, threaded=threads > 1)
+        return Tiling(target, min(usual, most), shuffled=False, threaded=threads > 1)
     parts = parts_for(loop, rows, threads)
-    in_part = -(-rows // parts)
+    # Half a vector of rows takes as long as a whole one, so no part is made smaller than that.
+    in_part = max(-(-rows // parts), min(rows, lanes))
     if in_part <= lanes:
         tile = max(power_of_two_from(in_part), 2)
     else:
@@ -92,4 +102,4 @@ def tiling_for(loop: Loop, batches: Batches, threads: int) -> Tiling:
                 math.ceil(in_part / tile) * (tile + lanes / 2) * (1 + 0.15 * (tile > usual))
             ),
         )
-    return Tiling(target, tile, shuffled=batches.size is not None, threaded=parts > 1)
+    return Tiling(target, min(tile, most), shuffled=batches.size is not None, threaded=parts > 1)

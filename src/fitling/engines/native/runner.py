@@ -22,7 +22,7 @@ from fitling.graph.lookup import bad_index
 from fitling.graph.node import Array, value_of
 
 _WORK_WORTH_STARTING_THREADS = 100 * WORK_WORTH_A_THREAD
-_WORK_THAT_DWARFS_WAITING = 30 * WORK_WORTH_A_THREAD
+_WORK_THAT_DWARFS_WAITING = 100 * WORK_WORTH_A_THREAD
 _SHARES_FOR_EACH_THREAD = 4
 _CALLS_ALONE_AFTER_A_LOSS = 8
 
