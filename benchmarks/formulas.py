@@ -59,7 +59,8 @@ def accuracy(data_folder):
         ["NIST with no start: problems solved on all of five seeds", sum(reached), "27"],
         ["the same: most seconds for one, with compiling", max(times), "under 1"],
         [
-            f"Forty curves at random scales, ten draws each: % solved (missed: {', '.join(missed) or 'none'})",
+            "Forty curves at random scales, ten draws each: % solved (missed: "
+            f"{', '.join(missed) or 'none'})",
             100 - len(missed) / 4,
             "98",
         ],

@@ -28,12 +28,13 @@ def geometric_mean(values):
 
 
 def start(module, function, *arguments, cores=CORES):
-    """Starts `module.function(*arguments)` in a new process. Returns a function that waits for it."""
+    """Starts `module.function(*arguments)` in a new process. Returns a way to wait for it."""
     folder = tempfile.TemporaryDirectory()
     parcel = Path(folder.name, "parcel")
     parcel.write_bytes(pickle.dumps(arguments))
     code = (
-        f"import os, pathlib, pickle; os.sched_setaffinity(0, {cores}); import {module}; p = pathlib.Path({str(parcel)!r}); "
+        f"import os, pathlib, pickle; os.sched_setaffinity(0, {cores}); import {module}; p = "
+        f"pathlib.Path({str(parcel)!r}); "
         f"p.write_bytes(pickle.dumps({module}.{function}(*pickle.loads(p.read_bytes()))))"
     )
     process = subprocess.Popen(

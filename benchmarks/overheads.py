@@ -1,4 +1,4 @@
-"""All that is not the update itself: starting, compiling, choosing an engine, predicting, sharing."""
+"""All but the update itself: starting, compiling, choosing an engine, predicting, sharing."""
 
 import os
 import resource

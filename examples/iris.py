@@ -21,5 +21,6 @@ def held_out_accuracy(seed=0):
 if __name__ == "__main__":
     accuracies = np.array([held_out_accuracy(seed) for seed in range(100)])
     print(
-        f"{np.sum(accuracies >= 0.9)} of 100 seeds reach 0.9; the median is {np.median(accuracies):.3f}."
+        f"{np.sum(accuracies >= 0.9)} of 100 seeds reach 0.9; the median is "
+        f"{np.median(accuracies):.3f}."
     )

@@ -92,9 +92,13 @@ def test_the_calendar_is_followed(frequency):
 
 
 def test_many_series_and_repeated_times():
-    both = pd.concat([weekly(1).assign(site="north"), weekly(2)[:200].assign(site="south")]).sample(
-        frac=1, random_state=0
-    )
+    both = pd.concat(
+        [
+            weekly(1).assign(site="north"),
+            weekly(2)[:200].assign(site="south"),
+            weekly(3)[:1].assign(site="new"),
+        ]
+    ).sample(frac=1, random_state=0)
     alone = fl.Forecaster().fit(weekly(2)[:200], "day", "views").predict(3)
 
     forecast = fl.Forecaster().fit(both, "day", "views", by="site").predict(3)
@@ -102,5 +106,6 @@ def test_many_series_and_repeated_times():
     np.testing.assert_allclose(
         forecast.loc[forecast.site == "south", "forecast"], alone["forecast"]
     )
+    assert forecast.loc[forecast.site == "new", "forecast"].tolist() == [weekly(3).views[0]] * 3
     with pytest.raises(fl.FitlingError, match="2024-01-01 is repeated"):
         fl.Forecaster().fit(both, "day", "views")

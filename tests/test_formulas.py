@@ -65,13 +65,24 @@ def test_no_start_is_needed(model, x, theta):
     assert fl.fit(model, x, model(x, *theta)).theta == pytest.approx(theta, rel=1e-7)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_noisy_wave_is_not_taken_for_one_of_its_aliases(seed):
+    x, formula = np.linspace(0, 4, 120), "a * exp(-k * x) * cos(2 * pi * f * x)"
+    y = np.random.default_rng(seed).normal(
+        3 * np.exp(-0.6 * x) * np.cos(3.4 * np.pi * x), 0.25, (20, 120)
+    )
+
+    assert fl.fit(formula, x, y[0]).params["f"] == pytest.approx(1.7, abs=0.05)
+    assert fl.fit_many(formula, x, y).params["f"] == pytest.approx([1.7] * 20, abs=0.05)
+
+
 def test_a_rival_optimum_is_named():
     x = np.linspace(0, 100, 60)
 
     fit = fl.fit(peak, x, peak(x, 5, 20, 3) + peak(x, 5.01, 80, 3))
 
     assert fit.params["centre"] == pytest.approx(80)
-    assert "rival optimum fits about as well, with another curve: centre = 20" in fit.message
+    assert "rival optimum, another curve, fits about as well: centre = 20" in fit.message
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -80,7 +80,8 @@ def test_memory_does_not_grow_with_the_rows():
 
 
 def test_importing_loads_numpy_alone():
-    code = "import sys, fitling; sys.exit(any(m in sys.modules for m in ('scipy', 'pandas', 'llvmlite', 'matplotlib', 'sklearn')))"
+    heavy = {"scipy", "pandas", "llvmlite", "matplotlib", "sklearn"}
+    code = f"import sys, fitling; sys.exit(len({heavy} & set(sys.modules)))"
 
     assert run_python(code).wait(60) == 0
 
@@ -90,7 +91,7 @@ def test_a_fork_while_another_thread_compiles_and_trains():
     code = """
         import os, signal, threading, time
         from test_processes import trained
-        busy = threading.Thread(target=lambda: [trained(threads=count, epochs=30) for count in (1, 2)])
+        busy = threading.Thread(target=lambda: [trained(threads=n, epochs=30) for n in (1, 2)])
         busy.start()
         for _ in range(3):
             time.sleep(0.15)

@@ -34,7 +34,8 @@ from fitling.training.optimizers import (
 )
 
 if TYPE_CHECKING:
-    from fitling.api.many import Fits, fit_many
+    from fitling.api.fits import Fits
+    from fitling.api.many import fit_many
     from fitling.api.scipy_style import curve_fit
     from fitling.api.search import accuracy, search
     from fitling.losses.crf import crf, crf_loss
@@ -102,7 +103,7 @@ __all__ = [
 
 # These load when they are first used, which keeps `import fitling` quick.
 _LAZY = {
-    "Fits": "api.many",
+    "Fits": "api.fits",
     "fit_many": "api.many",
     "curve_fit": "api.scipy_style",
     "accuracy": "api.search",

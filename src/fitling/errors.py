@@ -30,6 +30,6 @@ def require(package: str, purpose: str, extra: str) -> None:
         importlib.import_module(package)
     except ImportError as error:
         raise FitlingError(
-            f'{purpose} needs the package {package}. In Fitling\'s folder, run: pip install ".[{extra}]" '
-            f"(or anywhere: pip install {package})"
+            f"{purpose} needs the package {package}. In Fitling's folder, run: "
+            f'pip install ".[{extra}]" (or anywhere: pip install {package})'
         ) from error

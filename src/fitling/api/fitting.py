@@ -8,7 +8,7 @@ from typing import Any
 
 from fitling.api.remarks import remarks
 from fitling.api.result import Fit
-from fitling.api.setup import by_name_only, controls_for, given_values, with_bounds, with_fixed
+from fitling.api.setup import as_dicts, controls_for, given_values, with_bounds, with_fixed
 from fitling.engines import Hardware
 from fitling.errors import FitlingError
 from fitling.files.atomic import PathLike
@@ -63,10 +63,7 @@ def fit(
     `checkpoint` file resumes from it. With a Dask `client`, workers sum a full-batch fit's rows.
     """
     controls = controls_for(engine, threads, seed, client, checkpoint)
-    bounds, fixed = (
-        by_name_only(bounds, "bounds", "{'k': (0, np.inf)}"),
-        by_name_only(fixed, "fixed", "{'c': 0}"),
-    )
+    bounds, fixed = as_dicts(bounds, fixed)
     recipe = Recipe.of(model, x, theta, declared=[*bounds, *fixed])
     request = Request(optimizer, epochs, updates, batch_size, None, absolute_sigma, recipe.is_block)
     is_scaled = recipe.is_block and optimizer is None and theta is None and not (fixed or bounds)
@@ -126,7 +123,7 @@ def _minimize_function(
     checkpoint: PathLike | None = None,
 ) -> Fit:
     problem, start = problem_of(function, theta)
-    problem = with_bounds(problem, start, by_name_only(bounds, "bounds", "{'k': (0, np.inf)}"))
+    problem = with_bounds(problem, start, as_dicts(bounds, None)[0])
     controls = controls_for(engine, threads, seed, checkpoint=checkpoint)
     return _run(problem, start, Request(optimizer, epochs, updates), controls, progress)
 

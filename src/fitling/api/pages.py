@@ -22,7 +22,7 @@ from fitling.training.quasi_newton import minimize_by_lbfgs
 from fitling.training.scaling import centre_and_spread
 
 if TYPE_CHECKING:
-    from fitling.api.many import Fits
+    from fitling.api.fits import Fits
     from fitling.api.result import Fit
 
 _MOST_GROUPS_LISTED = 200

@@ -19,7 +19,7 @@ from fitling.graph.views import View
 from fitling.report import plots
 
 if TYPE_CHECKING:
-    from fitling.api.many import Fits
+    from fitling.api.fits import Fits
     from fitling.api.result import Fit
 
 _GRID_POINTS, _MOST_TERMS = 400, 64
@@ -74,9 +74,8 @@ class Pictures:
 
     def terms(self, ax: Any) -> Any:
         predictor = self.fit.known_predictor()
-        parts = Rowwise(
-            [predictor.model.x], [np.stack(self.summands).node], predictor.values, Hardware("numpy")
-        )  # type: ignore[attr-defined]
+        stacked: Any = np.stack(self.summands)
+        parts = Rowwise([predictor.model.x], [stacked.node], predictor.values, Hardware("numpy"))
         return plots.terms(self.curve(ax), self.grid, parts([predictor.rows_of(self.grid)[0]])[0].T)
 
     def residuals(self, ax: Any) -> Any:
@@ -109,7 +108,7 @@ class Pictures:
 
 
 def _summands(node: Node) -> list[Any]:
-    """The terms of the last sum that makes a single number: a layer's neurons, or a formula's parts."""
+    """The terms of the sum that makes a single number: a layer's neurons, or a formula's parts."""
     terms: list[Any] = []
     pending: list[tuple[Node, Any]] = [(node, 1.0)]
     while pending:

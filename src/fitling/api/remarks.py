@@ -29,9 +29,9 @@ def remarks(problem: Problem, outcome: Outcome) -> Iterator[str]:
         return
     names, theta = np.array(problem.element_names()), problem.flattened(outcome.theta)
     if outcome.uncertainty and outcome.uncertainty.noise_variance == np.inf:
-        yield "There are only as many points as parameters, so the standard errors are undetermined."
+        yield "With as many parameters as points, the standard errors are undetermined."
     elif undetermined.any():
-        yield f"Undetermined: {_listed(names[undetermined])}. Other values fit the data just as well."
+        yield f"Undetermined: {_listed(names[undetermined])}. Other values fit just as well."
     for side, limit in zip(("lower", "upper"), problem.limits(), strict=True):
         if (is_active := theta == limit).any():
             yield f"At the {side} bound: {_listed(names[is_active])}."
@@ -41,6 +41,6 @@ def remarks(problem: Problem, outcome: Outcome) -> Iterator[str]:
         return _listed([f"{names[k]} = {other[k]:.5g}" for k in changed])
 
     if outcome.rival is not None and differences(outcome.rival):
-        yield f"A rival optimum fits about as well, with another curve: {differences(outcome.rival)}."
+        yield f"A rival optimum, another curve, fits about as well: {differences(outcome.rival)}."
     elif outcome.twin is not None and not undetermined.any() and differences(outcome.twin):
         yield f"Another optimum gives the very same curve: {differences(outcome.twin)}."

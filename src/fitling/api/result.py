@@ -62,7 +62,7 @@ class Fit:
 
     @property
     def covariance(self) -> Array:
-        """In the order of `vector`. Rows and columns that the data do not determine are infinite."""
+        """In the order of `vector`. What the data do not determine is infinite."""
         uncertainty, is_free = self.known_uncertainty(), self._is_free()
         covariance = np.zeros((len(is_free), len(is_free)))
         covariance[np.ix_(is_free, is_free)] = uncertainty.full_covariance
@@ -70,7 +70,7 @@ class Fit:
 
     @property
     def stderr(self) -> dict[str, Any]:
-        """Standard errors by name: `inf` where the data do not determine it, 0 where it is fixed."""
+        """Standard errors by name: `inf` where undetermined, and 0 where fixed."""
         return by_parameter(np.sqrt(np.diagonal(self.covariance)), self.params)
 
     def predict(self, x: Any) -> Array:
@@ -144,7 +144,8 @@ class Fit:
 
     def heading(self) -> str:
         rows = f" on {self.rows:,} rows" if self._predictor else ""
-        return f"{self.loss_name[0].upper()}{self.loss_name[1:]} {text.figure(self.loss, 6)}{rows} ({self.engine} engine)"
+        name = self.loss_name[:1].upper() + self.loss_name[1:]
+        return f"{name} {text.figure(self.loss, 6)}{rows} ({self.engine} engine)"
 
     def __repr__(self) -> str:
         return "\n".join([self.heading(), text.table(self.parameter_table()), self.message])
@@ -162,7 +163,7 @@ class Fit:
                 rows.append([name, f"array {np.shape(values)}", *[""] * bool(errors)])
                 continue
             for index, value in np.ndenumerate(values):
-                error = np.asarray(errors[name])[index] if errors else 0.0
+                error = float(np.asarray(errors[name])[index]) if errors else 0.0
                 said = (
                     "fixed"
                     if name in self.fixed
@@ -194,8 +195,8 @@ class Fit:
     def known_uncertainty(self) -> Uncertainty:
         if self._uncertainty is None:
             raise NoUncertainty(
-                "Standard errors come from least squares. Fit with optimizer=fl.levenberg_marquardt() "
-                "and a squared, Huber or Poisson loss."
+                "Standard errors come from least squares. Fit with "
+                "optimizer=fl.levenberg_marquardt() and a squared, Huber or Poisson loss."
             )
         return self._uncertainty
 

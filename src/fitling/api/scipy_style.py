@@ -18,7 +18,7 @@ from fitling.graph.views import spread
 from fitling.losses.data import Data
 from fitling.losses.loss import l2_loss
 from fitling.losses.problem import DataProblem, columns_of
-from fitling.models.examples import as_numbers, first_row_where, is_all_finite, masked_rows
+from fitling.models.examples import as_numbers, first_row_where, in_row, is_all_finite, masked_rows
 from fitling.models.model import Model
 from fitling.models.parameters import parameters_of
 from fitling.training.candidates import from_data_alone
@@ -77,7 +77,8 @@ def curve_fit(
     limits = _limits(bounds, size, start, method)
     if y.size < size or not size:
         raise TooFewPoints(
-            f"There are {y.size} data points for {size} parameters. A fit needs at least as many, and one or more."
+            f"There are {y.size} data points for {size} parameters. A fit needs at least as many, "
+            "and one or more."
         )
 
     is_ours = kwargs.keys() <= _OPTIONS_THAT_ONLY_TUNE
@@ -109,7 +110,7 @@ def curve_fit(
         )
 
     problem = _point_by_point(f, x, y, sigma, size, limits) if is_ours else None
-    outcome = problem and _fitted(problem, f, x, start, absolute_sigma)
+    outcome = _fitted(problem, f, x, start, absolute_sigma) if problem else None
     if problem is None or outcome is None:
         return by_scipy(_blind_start(f, x, y, size, limits) if start is None else start)
     popt = np.array(outcome.theta)
@@ -162,7 +163,7 @@ def _points(
             m for m in (masked_rows(ydata), masked_rows(getattr(xdata, "T", None))) if m is not None
         ]
         if nan_policy == "omit":
-            masks += [np.isnan(a).reshape(-1, len(y)).any(axis=0) for a in (x, y)[not is_array :]]
+            masks += [in_row(np.isnan(a).T) for a in (x, y)[not is_array :]]
         if masks:
             kept = ~np.any(masks, axis=0)
             x, y = x[..., kept], y[kept]
@@ -178,12 +179,14 @@ def _points(
         ):
             if not is_all_finite(values):
                 raise FitlingError(
-                    f"{name} must not contain infs or NaNs. To leave NaNs out, pass nan_policy='omit'."
+                    f"{name} must not contain infs or NaNs. To leave NaNs out, pass "
+                    "nan_policy='omit'."
                 )
     if sigma is not None and sigma.ndim == 1 and not (sigma > 0).all():
         row = first_row_where(~(sigma > 0))
         raise FitlingError(
-            f"sigma is {sigma[row]} in row {row} (counting from 0). An uncertainty must be positive."
+            f"sigma is {sigma[row]} in row {row} (counting from 0). An uncertainty must be "
+            "positive."
         )
     return x, y, sigma
 

@@ -66,7 +66,8 @@ def search(
         check_count("trials", trials)
     if not count or min(count, trials or count) > MOST_TRIALS:
         raise FitlingError(
-            f"The grid has {count} combinations, but a search takes 1 to {MOST_TRIALS:,}. Pass trials= to draw some."
+            f"The grid has {count} combinations, but a search takes 1 to {MOST_TRIALS:,}. Pass "
+            "trials= to draw some."
         )
     combinations: Any = itertools.product(*grid.values()) if count <= MOST_TRIALS else ()
     if trials and count > MOST_TRIALS:

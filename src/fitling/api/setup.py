@@ -36,10 +36,12 @@ def controls_for(
     )
 
 
-def by_name_only(setting: Any, what: str, example: str) -> Mapping[str, Any]:
-    if not isinstance(setting, Mapping | None):
-        raise FitlingError(f"{what} is a dict by parameter name, such as {example}.")
-    return setting or {}
+def as_dicts(bounds: Any, fixed: Any) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    if not (isinstance(bounds, Mapping | None) and isinstance(fixed, Mapping | None)):
+        raise FitlingError(
+            "bounds and fixed are dicts by parameter name: {'k': (0, np.inf)} and {'c': 0}."
+        )
+    return bounds or {}, fixed or {}
 
 
 def with_fixed(start: Start, fixed: Mapping[str, Any]) -> tuple[Start, dict[str, Array]]:
@@ -84,8 +86,8 @@ def _limits(name: str, pair: Any, start: Array | Unknown) -> tuple[Array, Array]
         )
     if not isinstance(start, Unknown) and np.any((start < lower) | (start > upper)):
         raise FitlingError(
-            f"The start of {name}, {start}, is outside its bounds {tuple(pair)}. Move it inside, or "
-            "leave it out to have it guessed."
+            f"The start of {name}, {start}, is outside its bounds {tuple(pair)}. Move it inside, "
+            "or leave it out to have it guessed."
         )
     return lower, upper
 

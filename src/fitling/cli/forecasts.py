@@ -51,7 +51,7 @@ def forecast_file(
     summary: dict[str, Any] = {
         "rows": len(frame),
         "engine": forecaster.engine,
-        "time": forecaster.time,
+        "time": forecaster.table.time,
         "notes": notes,
     }
     summary["forecast"] = forecast.astype(

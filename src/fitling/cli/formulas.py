@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fitling.api.fits import Fits
 from fitling.api.fitting import fit
-from fitling.api.many import Fits, fit_many
+from fitling.api.many import fit_many
 from fitling.api.pages import fit_page, write_page
 from fitling.api.result import Fit
 from fitling.cli.output import Result
@@ -98,13 +99,15 @@ def fit_formula(
         if target in inputs or not inputs:
             cause = f"uses the target {target!r}" if inputs else "uses no column"
             raise FitlingError(
-                f"The formula {cause}. Its names are {parsed.names}, and the columns are {file.names[:20]}."
+                f"The formula {cause}. Its names are {parsed.names}, and the columns are "
+                f"{file.names[:20]}."
             )
         frame = _needed_columns(file, [*inputs, target, *([sigma] if sigma else [])], by)
     is_whole = frame.notna().all(axis=1)
     if sigma and not by and (wrong := frame.index[is_whole & (frame[sigma] <= 0)]).size:
         raise FitlingError(
-            f"In row {wrong[0]}, {sigma!r} is {frame[sigma][wrong[0]]:g}. An uncertainty must be positive. For counts, use --loss poisson."
+            f"In row {wrong[0]}, {sigma!r} is {frame[sigma][wrong[0]]:g}. An uncertainty must be "
+            "positive. For counts, use --loss poisson."
         )
     # A group's rows stay though they have gaps, so that an empty group is still listed.
     kept = frame[frame[_GROUP].notna()] if by else frame[is_whole]

@@ -123,7 +123,8 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
                 output.exists() and other.exists() and output.samefile(other)
             ):
                 raise FitlingError(
-                    f"Writing {output} would overwrite {other}, which this command also uses. Choose another name."
+                    f"Writing {output} would overwrite {other}, which this command also uses. "
+                    "Choose another name."
                 )
         if output.is_dir() or not output.parent.is_dir():
             raise FitlingError(
@@ -148,7 +149,7 @@ def connected(address: str | None) -> Iterator[Any]:
     from distributed import Client
 
     try:
-        client = Client(address, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
+        client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise FitlingError(
             f"No Dask scheduler answers at {address}. Start one with `dask scheduler`."

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fitling.api.many import Fits
+from fitling.api.fits import Fits
 from fitling.api.result import Fit
 from fitling.cli.output import tell
 from fitling.errors import FitlingError
@@ -30,7 +30,8 @@ def predict_file(model_path: Path, data: Path, reading: Options, out: Path | Non
     model = load(model_path)
     if isinstance(model, Tagger) != is_conllu(data):
         raise FitlingError(
-            f"A tagger predicts a .conllu file, and other models a table. {model_path} holds a {type(model).__name__}."
+            f"A tagger predicts a .conllu file, and other models a table. {model_path} holds a "
+            f"{type(model).__name__}."
         )
     if isinstance(model, Tagger):
         from fitling.cli.tagging import tag_file
@@ -104,7 +105,8 @@ def _of_formula(
     names = traced.columns or list(frame.columns)
     if len(names) != traced.x.size:
         raise FitlingError(
-            f"This model was fitted on an array, so it takes a table of just its {traced.x.size} input columns, not {len(names)}."
+            f"This model was fitted on an array, so it takes a table of just its {traced.x.size} "
+            f"input columns, not {len(names)}."
         )
     x = np.stack([finite_numbers(column(frame, name)) for name in names], axis=1)
     is_usable = ~np.isnan(x).any(axis=1)
@@ -114,7 +116,8 @@ def _of_formula(
         outputs[is_usable] = model.predict(x[is_usable])
     elif not model.about.get("by"):
         raise FitlingError(
-            "These fits were made in Python, and do not say which column holds the group. Predict there."
+            "These fits were made in Python, and do not say which column holds the group. Predict "
+            "there."
         )
     else:
         labels = column(verbatim, model.about["by"]).labels()

@@ -49,7 +49,8 @@ def fit_table(
         f"{run.held_out_rows:,} more in {test.name}" if test else f"{run.held_out_rows:,} held out"
     )
     lines = [
-        f"{run.task.capitalize()} of {job.target!r} from {len(model.encoding.sources)} columns: {run.rows:,} rows, {where}.",
+        f"{run.task.capitalize()} of {job.target!r} from {len(model.encoding.sources)} columns: "
+        f"{run.rows:,} rows, {where}.",
         *file.notes,
         *run.notes,
     ]
@@ -98,7 +99,8 @@ def _widths(layers: str) -> list[int]:
         part.isdecimal() and 0 < int(part) <= _MOST_WIDTH for part in parts
     ):
         raise FitlingError(
-            f"--layers takes up to {_MOST_LAYERS} widths from 1 to {_MOST_WIDTH}, as in 64,64, not {layers!r:.60}."
+            f"--layers takes up to {_MOST_LAYERS} widths from 1 to {_MOST_WIDTH}, as in 64,64, not "
+            f"{layers!r:.60}."
         )
     return list(map(int, parts))
 
@@ -106,10 +108,12 @@ def _widths(layers: str) -> list[int]:
 def _verdict(run: TableRun) -> str:
     constant, linear, network = map(run.scores["held out"].error, run.scores["held out"].outputs)
     if network >= 0.99 * constant:
-        return "On held-out rows the network is no better than the constant guess: these columns say little about the target."
+        return "On held-out rows the network is no better than the constant guess."
     if network >= 0.98 * linear:
         said = "On held-out rows the network gains little or nothing on the linear model."
     else:
-        said = f"On held-out rows the network's error is {1 - network / linear:.0%} below the linear model's."
+        said = (
+            f"The network's held-out error is {1 - network / linear:.0%} below the linear model's."
+        )
     overfits = run.scores["training"].error("network") < 0.6 * network and network > 0.05 * constant
     return said + " It does far better on its training rows, so more rows would help." * overfits

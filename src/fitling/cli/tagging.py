@@ -52,7 +52,8 @@ def fit_tagger(
     seen = Counter(_words(tags for _, tags in training))
     if len(seen) < 2:
         raise FitlingError(
-            f"The field {FIELDS[field]} has only {list(seen)} in the training sentences, so there is nothing to tell apart."
+            f"The field {FIELDS[field]} has only {list(seen)} in the training sentences, so there "
+            "is nothing to tell apart."
         )
     tagger = Tagger(seed=seed, progress=True, **settings).fit(*zip(*training, strict=True))
     tagger.about["field"] = field
@@ -74,11 +75,15 @@ def fit_tagger(
         ),
     ]
     words = sum(len(tags) for _, tags in everything)
-    heading = f"Tagging {FIELDS[field]} ({len(seen)} tags): {len(everything):,} sentences, {words:,} words, {len(held_out):,} sentences held out ({tagger.engine_} engine)."
+    heading = (
+        f"Tagging {FIELDS[field]} ({len(seen)} tags): {len(everything):,} sentences, {words:,} "
+        f"words, {len(held_out):,} sentences held out ({tagger.engine_} engine)."
+    )
     tags, codes = np.unique([wanted["held out"], found["held out"]], return_inverse=True)
+    actual, predicted = codes.reshape(2, -1)
     page = Page(f"A tagger of {FIELDS[field]}", [heading], {"Beside the constant guess": table})
     page.pictures["Confusion matrix (held out)"] = lambda ax: plots.confusion(
-        ax, *codes.reshape(2, -1), tags
+        ax, actual, predicted, tags
     )
     page.pictures["Loss in training"] = lambda ax: plots.losses(
         ax, tagger.history_, "negative log-likelihood"

@@ -37,8 +37,8 @@ class ClusterRunner(NumpyRunner):
     ) -> None:
         if batches.size is not None:
             raise FitlingError(
-                "A cluster runs fits that take all their rows at once. For batches, leave client out, "
-                "or use fl.search to spread whole fits."
+                "A cluster runs fits that take all their rows at once. For batches, leave client "
+                "out, or use fl.search to spread whole fits."
             )
         super().__init__(loop, batches)
         self.client, self.engine = client, engine
@@ -133,7 +133,9 @@ def _run_problems(pickled: bytes, parcel: _Parcel) -> list[Array]:
         state[node] = value
     runner.run(
         state,
-        replace(task, columns=[np.require(column, requirements="CA") for column in task.columns]),
+        replace(
+            task, columns=[np.require(column, requirements=["C", "A"]) for column in task.columns]
+        ),
     )
     return [array.copy() for array in state.arrays.values()]
 
@@ -141,5 +143,7 @@ def _run_problems(pickled: bytes, parcel: _Parcel) -> list[Array]:
 def _sum_rows(pickled: bytes, shared: list[Array], piece: _Parcel) -> list[Array]:
     runner = _runner(pickled)
     state = runner.state_of([value[0] for value in shared])
-    runner.run(state, Task([np.require(column, requirements="CA") for column in piece.content]))
+    runner.run(
+        state, Task([np.require(column, requirements=["C", "A"]) for column in piece.content])
+    )
     return [state[total].copy() for total, _ in runner.loop.changes]

@@ -50,7 +50,7 @@ class Loop:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles as one graph, in which common parts stand once."""
-        roles = [
+        roles: list[Any] = [
             self.columns,
             self.state,
             self.outputs,
@@ -61,7 +61,7 @@ class Loop:
         return _loop_from_record, (
             serial.to_record([*itertools.chain(*roles)]),
             list(map(len, roles)),
-        )  # type: ignore[list-item]
+        )
 
     def __post_init__(self) -> None:
         self.nodes = in_order([*self.outputs, *(new for _, new in (*self.changes, *self.ending))])
@@ -122,7 +122,7 @@ class Batches:
     """Rows in a batch, shuffled anew in each epoch. None means all the rows, in order."""
     seed: int = 0
     problems: int = 1
-    """How many run side by side. With several, threads take whole problems, not parts of batches."""
+    """How many run side by side. If several, threads take whole problems, not parts of batches."""
     usual_rows: int | None = None
     """Where those are small, a hint at how many rows each has."""
 

@@ -28,7 +28,7 @@ def map_over(
 
 
 class _Alone:
-    """A job as one opaque callable. Dask would look inside tuples and lists for tasks of its own."""
+    """A job as one opaque callable. Dask looks inside tuples and lists for tasks of its own."""
 
     def __init__(self, work: Callable[[Any], Any], job: Any) -> None:
         self.work, self.job = work, job

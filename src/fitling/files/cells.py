@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -23,12 +23,15 @@ _FEW_ODD_VALUES = 3
 _GROUPING = " '’\u00a0\u202f\u2009"
 _CURRENCY = r"\s*[$€£¥₹]\s*"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_CLOCK = r"(?:(?:,? |t)\s*\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]m)?\s*(?:z|utc|[+-]\d\d(?::?\d\d)?)?)?"
+_ZONE = r"(?:z|utc|[+-]\d\d(?::?\d\d)?)"
+_CLOCK = rf"(?:(?:,? |t)\s*\d{{1,2}}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]m)?\s*{_ZONE}?)?"
 _YEAR_LAST = re.compile(rf"(\d{{1,2}})([/.-])(\d{{1,2}})\2(\d{{4}}|\d\d)({_CLOCK})", re.I)
 _OTHER_DATE = re.compile(
-    rf"(?:[a-z]{{3,9}},? )?(?:\d{{4}}([/.-])\d{{1,2}}\1\d{{1,2}}|[12]\d{{3}}[/-]\d{{1,2}}|\d{{1,2}}/[12]\d{{3}}"
+    rf"(?:[a-z]{{3,9}},? "
+    rf")?(?:\d{{4}}([/.-])\d{{1,2}}\1\d{{1,2}}|[12]\d{{3}}[/-]\d{{1,2}}|\d{{1,2}}/[12]\d{{3}}"
     rf"|[12]\d{{3}}-?q[1-4]|(?:\d{{1,2}}(?:st|nd|rd|th|\.)?[ /-]?)?{_MONTH}[ /-]?\d{{4}}"
-    rf"|\d{{1,2}}[ /-]{_MONTH}[ /-]\d\d|{_MONTH} \d{{1,2}}(?:st|nd|rd|th)?,? \d{{4}}|\d{{4}}[ /-]{_MONTH}[ /-]\d{{1,2}}){_CLOCK}",
+    rf"|\d{{1,2}}[ /-]{_MONTH}[ /-]\d\d|{_MONTH} \d{{1,2}}(?:st|nd|rd|th)?,? \d{{4}}|\d{{4}}[ "
+    rf"/-]{_MONTH}[ /-]\d{{1,2}}){_CLOCK}",
     re.I,
 )
 
@@ -117,7 +120,8 @@ class Column:
                 self._codes, distinct = pd.factorize(self.series)
             except TypeError as error:
                 raise NotCells(
-                    f"The column {self.name!r} holds lists or dicts: each argument must be a string or a number."
+                    f"The column {self.name!r} holds lists or dicts: each argument must be a "
+                    "string or a number."
                 ) from error
             self._texts = [str(value).strip() for value in distinct.tolist()]
         return self._texts
@@ -126,7 +130,7 @@ class Column:
         return np.append(values, np.array([missing], values.dtype))[self._codes]
 
     def kind(self) -> Kind:
-        """What most cells are. Stray text among numbers or dates is then refused when they are read."""
+        """What most cells are. Stray text among numbers or dates is refused when they are read."""
         if self.series.dtype.kind == "b" or isinstance(self.series.dtype, pd.CategoricalDtype):
             return "category"
         if self.is_numeric or self.is_dated or self.series.dtype.kind == "m":
@@ -154,7 +158,7 @@ class Column:
             return self.series.dt.total_seconds().to_numpy(float, na_value=np.nan)
         if self.is_numeric:
             return self.series.to_numpy(float, na_value=np.nan)
-        readings = {
+        readings: dict[str, list[Any]] = {
             mark: [
                 np.nan if text.lower() in MISSING_NUMBER else number_in(text, mark)
                 for text in self.texts
@@ -165,9 +169,9 @@ class Column:
         if None in readings[mark]:
             self._refuse(
                 readings[mark].index(None),
-                "which is not a number like the rest. Mend or empty that cell, or delete the row if "
-                "it holds units or a note. To make the column a category, pass --category, or in "
-                "Python use .astype('category')",
+                "which is not a number like the rest. Mend or empty that cell, or delete the row "
+                "if it holds units or a note. To make the column a category, pass --category, or "
+                "in Python use .astype('category')",
             )
         other = readings["," if mark == "." else "."]
         if None not in other and not self.style.decimal:
@@ -175,14 +179,15 @@ class Column:
                 k
                 for k, pair in enumerate(zip(readings[mark], other, strict=True))
                 if abs(pair[0] - pair[1]) > 0
-            ]  # type: ignore[operator]
+            ]
             if doubtful := [
                 k for k in differing if "," in self.texts[k] or self.style.points_may_group
             ]:
                 self._refuse(
                     doubtful[0],
-                    "which is ambiguous: the mark may be a decimal one, or may group thousands. Pass "
-                    "--decimal point or --decimal comma, or in Python convert the column to numbers",
+                    "which is ambiguous: the mark may be a decimal one, or may group thousands. "
+                    "Pass --decimal point or --decimal comma, or in Python convert the column to "
+                    "numbers",
                 )
         return self._by_row(np.array(readings[mark], float), np.nan)
 
@@ -207,7 +212,7 @@ class Column:
         zones = {
             zone[1]
             for text in texts
-            if (zone := re.search(r":\d\d(?:\.\d+)?\s*(z|utc|[+-]\d\d:?\d*)$", text, re.I))
+            if (zone := re.search(rf":\d\d(?:\.\d+)?\s*({_ZONE})$", text, re.I))
         }
         spelt = pd.Series([text or None for text in texts], dtype=object)
         moments = pd.to_datetime(spelt, format="ISO8601", errors="coerce", utc=len(zones) > 1)
@@ -237,7 +242,8 @@ class Column:
                     self._refuse(
                         position,
                         "which is ambiguous: the day may come first, or the month. Pass --dates "
-                        "day-first or --dates month-first, or in Python convert the column to dates",
+                        "day-first or --dates month-first, or in Python convert the column to "
+                        "dates",
                     )
                 day, month = (first, second) if day_first else (second, first)
                 year += 0 if year > 99 else 1900 if year > 68 else 2000

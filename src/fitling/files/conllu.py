@@ -51,7 +51,8 @@ class Treebank:
                 cells = _cells(line)
                 if len(cells) != len(FIELDS) or not cells[0][:1].isdecimal():
                     raise FitlingError(
-                        f"Line {number + 1} of {path} is not CoNLL-U: a word has ten fields, separated by tabs."
+                        f"Line {number + 1} of {path} is not CoNLL-U: a word has ten fields, "
+                        "separated by tabs."
                     )
                 if cells[0].isdecimal():
                     sentences += [[]] * (

@@ -47,8 +47,9 @@ def layout_of(
     width = max(_filled_to(rows[top]), *(min(_filled_to(row), usual) for row in body or rows))
     if has_header and width > len(rows[top]):
         raise FitlingError(
-            f"The header has {len(rows[top])} names, but the rows have {width} cells. If a title stands "
-            "above the header, pass --skip; if commas are decimal marks, separate cells with semicolons."
+            f"The header has {len(rows[top])} names, but the rows have {width} cells. If a title "
+            "stands above the header, pass --skip; if commas are decimal marks, separate cells "
+            "with semicolons."
         )
     names = _distinct(
         [
@@ -153,6 +154,7 @@ def _is_header(row: list[str], below: Sequence[list[str]]) -> bool:
 def _distinct(names: list[str]) -> list[str]:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise FitlingError(
-            f"The header names the column {repeated[0]!r} twice. Rename one, or if that row is data, pass --no-header."
+            f"The header names the column {repeated[0]!r} twice. Rename one, or if that row is "
+            "data, pass --no-header."
         )
     return names

@@ -74,7 +74,8 @@ def read(path: PathLike, readers: Mapping[str, Callable[[Any], Loaded]]) -> Load
         RecursionError,
     ) as error:
         raise FitlingError(
-            f"{path} is damaged, or is not a Fitling model file ({error!s:.200}). Copy or save it again."
+            f"{path} is damaged, or is not a Fitling model file ({error!s:.200}). Copy or save it "
+            "again."
         ) from error
     raise FitlingError(
         f"{path} has format version {version}, from a newer Fitling. Upgrade to open it."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import string
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,7 @@ def _expm1(x: Traced) -> Any:
     )
 
 
-_REWRITES: dict[str, Callable[..., Any]] = {
+_REWRITES: dict[str, Any] = {
     "not_equal": lambda a, b: ~(a == b),
     "trunc": lambda x: np.where(x < 0, np.ceil(x), np.floor(x)),
     "copysign": lambda a, b: np.where((b < 0) | (1 / b < 0), -abs(a), abs(a)),
@@ -69,7 +69,7 @@ _REWRITES: dict[str, Callable[..., Any]] = {
     **{
         name: ew.UFUNCS[name].expansion
         for name in ("log1p", "sinh", "arcsinh", "arctan2", "hypot", "logaddexp")
-    },  # type: ignore[misc]
+    },
 }
 
 
@@ -231,8 +231,7 @@ def _unrolled(loop: Node, position: int) -> Node:
         )
         value |= dict(zip(body.carried, made, strict=False))
         stack[t] = Traced(made[position])
-    return views.spread(
-        np.stack([stack[t] for t in range(count)]).node
-        if body.is_stack(position)
-        else made[position]
-    )  # type: ignore[attr-defined]
+    result: Any = (
+        np.stack([stack[t] for t in range(count)]) if body.is_stack(position) else stack[t]
+    )
+    return views.spread(result.node)

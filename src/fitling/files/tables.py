@@ -137,7 +137,8 @@ class TableFile:
                 rows = book.get_sheet_by_index(0, load_merged_cells=False).to_python()
                 if len(book.sheet_names) > 1:
                     self.notes.append(
-                        f"Read the first of {len(book.sheet_names)} sheets, {book.sheet_names[0]!r}."
+                        f"Read the first of {len(book.sheet_names)} sheets, "
+                        f"{book.sheet_names[0]!r}."
                     )
         except CalamineError as error:
             raise FitlingError(f"{self.path} cannot be read as a spreadsheet: {error}.") from error
@@ -214,7 +215,7 @@ class TableFile:
         return lines
 
     def _survey(self, slots: list[str], may_cast: bool) -> None:
-        """One pass: counts the rows, checks their lengths, and finds the columns of plain numbers."""
+        """One pass: counts the rows, checks their lengths, and finds columns of plain numbers."""
         width, gaps = len(self.names), ", ".join(f"'{word}'" for word in sorted(MISSING_NUMBER))
         is_ragged = f"c{width - 1} IS NULL OR trim(concat({', '.join(slots[width:])})) <> ''"
         is_total = "regexp_full_match(lower(trim(c0)), '(grand )?totals?:?|sum:?')"
@@ -223,11 +224,13 @@ class TableFile:
             for c in slots[:width]
         ]
         are_numbers = [
-            f"bool_and(CASE WHEN {number} IS NULL THEN lower(trim({c})) IN ({gaps}) ELSE true END) AND count({number}) > 0"
+            f"bool_and(CASE WHEN {number} IS NULL THEN lower(trim({c})) IN ({gaps}) ELSE true END) "
+            f"AND count({number}) > 0"
             for c, number in zip(slots, self._numbers, strict=False)
         ]
         self.rows, ragged, ends_in_total, *found = self._one_row(
-            f"SELECT count(*), bool_or({is_ragged}), last({is_total}) AND count_if({is_total}) = 1, {', '.join(are_numbers)} FROM cells"
+            f"SELECT count(*), bool_or({is_ragged}), last({is_total}) AND count_if({is_total}) = "
+            f"1, {', '.join(are_numbers)} FROM cells"
         )
         self._is_numeric = [may_cast and bool(is_numeric) for is_numeric in found]
         if ends_in_total:
@@ -236,12 +239,14 @@ class TableFile:
             )
         if ragged:
             row, *cells = self._one_row(
-                f"SELECT * FROM (SELECT row_number() OVER (), * FROM cells) WHERE {is_ragged} LIMIT 1"
+                f"SELECT * FROM (SELECT row_number() OVER (), * FROM cells) WHERE {is_ragged} "
+                "LIMIT 1"
             )
             cells = [cell for cell in cells if cell is not None]
             raise FitlingError(
-                f"Row {row} of {self.path}, which starts {cells[0]!r:.40}, has {'fewer' if len(cells) < width else 'more'} "
-                f"cells than the {width} columns. Mend or delete it, and put quotes around text that holds the separator."
+                f"Row {row} of {self.path}, which starts {cells[0]!r:.40}, has "
+                f"{'fewer' if len(cells) < width else 'more'} cells than the {width} columns. Mend "
+                "or delete it, and put quotes around text that holds the separator."
             )
 
     def _check_width(self) -> None:
@@ -315,7 +320,8 @@ def open_table(path: PathLike, options: Options | None = None) -> Iterator[Table
                 yield table
         except UnicodeError:
             raise FitlingError(
-                f"{path} is not {options.encoding} text. Pass its encoding, such as --encoding cp1252 or --encoding utf-16."
+                f"{path} is not {options.encoding} text. Pass its encoding, such as --encoding "
+                "cp1252 or --encoding utf-16."
             ) from None
         except (duckdb.Error, OSError, EOFError) as error:
             cause = " ".join(

@@ -49,9 +49,9 @@ def pull_back(
             of_results[node.inputs[0]][node.attrs[0]] = cotangent
             continue
         if node in of_results:
-            for source, part in _pull_back_scan(node, of_results[node], varying, sum_examples):
-                crosses = sum_examples and part.per_example and not source.per_example
-                (parts_by_example if crosses else parts)[source].append(part)
+            for source, share in _pull_back_scan(node, of_results[node], varying, sum_examples):
+                crosses = sum_examples and share.per_example and not source.per_example
+                (parts_by_example if crosses else parts)[source].append(share)
         if node not in varying or (cotangent := cotangent_of(node)) is None:
             continue
         for position, source in enumerate(node.inputs):

@@ -12,6 +12,7 @@ from fitling.graph.views import spread
 
 Library = tuple[Callable[[Node], Callable[..., Any]], Callable[..., Any]]
 """A stand-in for NumPy: the function for each node, and broadcast_to."""
+_NUMPY: Library = lambda node: node.op.numpy(node), np.broadcast_to
 
 
 class Interpreter:
@@ -22,10 +23,7 @@ class Interpreter:
     ) -> None:
         order = in_order(wanted, stop_at=given)
         slots = {node: slot for slot, node in enumerate([*given, *order])}
-        function_for, self._broadcast = library or (
-            lambda node: node.op.numpy(node),
-            np.broadcast_to,
-        )
+        function_for, self._broadcast = library or _NUMPY
         self._blank = [value_of(node)[None] if node.op is constant else None for node in order]
         self._wanted = [slots[node] for node in wanted]
         self._steps = [

@@ -72,7 +72,7 @@ class Node:
         return show([self])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles as the graph that makes it, so it comes back as one with the equal nodes there."""
+        """Pickles as the graph that makes it, and so comes back as one with any equal node."""
         from fitling.graph import serial
 
         return serial.node_from_record, (serial.to_record([self]),)

@@ -59,12 +59,13 @@ def _reordering(function: Callable[..., Any]) -> Callable[..., Traced]:
     return rewrite
 
 
-for _function in (np.reshape, np.ravel, np.squeeze, np.expand_dims, np.atleast_1d, np.atleast_2d):
-    REWRITES[_function.__name__] = _reshaping(_function)
-for _function in (np.roll, np.repeat, np.tile, np.diag, np.triu, np.tril, np.delete):
-    REWRITES[_function.__name__] = _rearranging(_function)
-for _function in (np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose):
-    REWRITES[_function.__name__] = _reordering(_function)
+_REWRITERS = {
+    _reshaping: "reshape ravel squeeze expand_dims atleast_1d atleast_2d",
+    _rearranging: "roll repeat tile diag triu tril delete",
+    _reordering: "transpose swapaxes moveaxis matrix_transpose",
+}
+for _rewriter, _names in _REWRITERS.items():
+    REWRITES.update({name: _rewriter(getattr(np, name)) for name in _names.split()})
 REWRITES.update(
     shape=lambda a: a.shape,
     ndim=lambda a: a.ndim,
@@ -88,7 +89,7 @@ def _diagonal(a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any
 @rewrites("full_like")
 def _full_like(a: Traced, fill_value: Any, dtype: Any = None, shape: Any = None) -> Traced:
     filling = lifted([fill_value, a])[0].astype(a.dtype if dtype is None else dtype)
-    return _broadcast_to(filling, a.shape if shape is None else shape)  # type: ignore[no-any-return]
+    return _broadcast_to(filling, a.shape if shape is None else shape)
 
 
 @rewrites("broadcast_to")
@@ -114,7 +115,7 @@ def _stack(arrays: Sequence[Any], axis: int = 0) -> Any:
 
 @rewrites("hstack")
 def _hstack(arrays: Sequence[Any]) -> Any:
-    pieces = [np.atleast_1d(piece) for piece in lifted(arrays)]
+    pieces: list[Any] = [np.atleast_1d(piece) for piece in lifted(arrays)]
     return _concatenate(pieces, 0 if pieces[0].ndim == 1 else 1)
 
 
@@ -172,13 +173,14 @@ def _pad(array: Traced, pad_width: Any, mode: str = "constant", constant_values:
         return _rearranging(np.pad)(array, pad_width, mode)
     if mode != "constant" or np.ndim(constant_values):
         raise Untraceable("np.pad traces with one constant, or edge, reflect, symmetric or wrap.")
-    widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
+    widths: Any = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
     region = tuple((before, 1, n) for (before, _), n in zip(widths, array.shape, strict=True))
     shape = tuple(sum(pair) + n for pair, n in zip(widths, array.shape, strict=True))
     padded = array.like(views.assemble(array.node, shape=shape, regions=(region,)))
     if not contains_traced(constant_values) and constant_values == 0:
         return padded
-    return np.where(np.pad(np.ones(array.shape, bool), widths), padded, constant_values)
+    is_inside = np.pad(np.ones(array.shape, bool), np.array(widths))
+    return np.where(is_inside, padded, constant_values)
 
 
 @rewrites("take")
@@ -189,7 +191,7 @@ def take(table: Any, index: Any, axis: int | None = None) -> Any:
     if axis is None:
         table, axis = table.flatten(), 0
     axis = normalize_axis_index(axis, table.ndim)
-    rows = table.like(lookup.take(np.moveaxis(table, axis, 0).node, index.node))  # type: ignore[attr-defined]
+    rows = table.like(lookup.take(np.moveaxis(table, axis, 0).node, index.node))
     return np.moveaxis(rows, range(index.ndim), range(axis, axis + index.ndim))
 
 

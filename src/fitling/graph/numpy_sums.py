@@ -204,7 +204,7 @@ def _einsum(subscripts: str, *arrays: Any, optimize: Any = None) -> Any:
         )
         for label in set("".join(terms))
     }
-    operands = []
+    operands: list[Labelled] = []
     for array, term in zip(values, terms, strict=True):
         stretched = [k for k, label in enumerate(term) if array.shape[k] == 1 < longest[label]]
         labels = "".join(label for k, label in enumerate(term) if k not in stretched)

@@ -98,7 +98,8 @@ class _Scan(Primitive):
         )
         if not is_sound:
             raise FitlingError(
-                "A scan's arrays must have the same length, and its step must keep each carried shape."
+                "A scan's arrays must have the same length, and its step must keep each carried "
+                "shape."
             )
         return self.node(inputs, (body, reverse), (), body.sliced[0].dtype)
 

@@ -90,7 +90,7 @@ def _attribute(key: str, value: Any) -> Any:
 
 
 def check_closed(outputs: Sequence[Node], inputs: Sequence[Node]) -> None:
-    """Checks that a prediction needs only these inputs, one example at a time, in bounded memory."""
+    """Checks that a prediction needs only these inputs, one example, and bounded memory."""
     nodes = in_order(outputs, stop_at=inputs)
     if any(node.op is placeholder or node.op.sums_examples(node) for node in nodes):
         raise FitlingError("the graph depends on values that the file does not hold")

@@ -23,9 +23,9 @@ in_model: ContextVar[bool] = ContextVar("in_model", default=False)
 """Whether a model is being traced. A loss, unlike a model, may well sum a single number."""
 
 ONE_EXAMPLE = (
-    "The model sees one example at a time, and here that is a single number, not the whole "
-    "column. Compute what you need from the column before the fit, or use fl.curve_fit, whose "
-    "function takes the whole array."
+    "The model sees one example at a time, and here that is a single number, not the whole column. "
+    "Compute what you need from the column before the fit, or use fl.curve_fit, whose function "
+    "takes the whole array."
 )
 _ON_BOOLEANS = {ew.add: ew.bitwise_or, ew.multiply: ew.bitwise_and}
 """In NumPy, True + True is True."""
@@ -193,8 +193,8 @@ class Traced:
     def __bool__(self) -> NoReturn:
         raise Untraceable(
             f"This condition depends on {self._origin()}, so it can change during the fit, but "
-            "Python picks a branch only once. Write np.where(condition, if_true, if_false) to "
-            "keep both; np.maximum and np.minimum for max and min; & and | for `and` and `or`."
+            "Python picks a branch only once. Write np.where(condition, if_true, if_false) to keep "
+            "both; np.maximum and np.minimum for max and min; & and | for `and` and `or`."
         )
 
     def __float__(self) -> NoReturn:
@@ -215,8 +215,8 @@ class Traced:
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise Untraceable(
             f"This turns a value that depends on {self._origin()} into a plain array. Write "
-            "np.stack([a, b]) for np.array([a, b]), drop np.asarray, and index a fixed table "
-            "with fl.lookup(table, index)."
+            "np.stack([a, b]) for np.array([a, b]), drop np.asarray, and index a fixed table with "
+            "fl.lookup(table, index)."
         )
 
     def __repr__(self) -> str:
@@ -275,7 +275,7 @@ def lift(value: Any, partner: Traced) -> Traced:
     if isinstance(value, Traced):
         return value
     if isinstance(value, (list, tuple)) and contains_traced(value):
-        return REWRITES["stack"](value)  # type: ignore[no-any-return]
+        return REWRITES["stack"](value)
     array = np.asarray(value)
     kind = array.dtype.kind
     if kind not in "biuf":

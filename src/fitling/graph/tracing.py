@@ -66,8 +66,8 @@ def record(
         raise kind(f"{_users_line(frames)}{cause}") from error
     raise Untraceable(
         f"{_line_that_varies(run, function)}This gives another value on each call, as np.random "
-        "does, and a fit needs a fixed function. Draw the numbers once, outside the function, "
-        "and pass them in as a column of x; for dropout, use fl.dropout."
+        "does, and a fit needs a fixed function. Draw the numbers once, outside the function, and "
+        "pass them in as a column of x; for dropout, use fl.dropout."
     )
 
 

@@ -47,7 +47,7 @@ def _series(x: Any, coefficients: Sequence[float]) -> Any:
     return result
 
 
-def _bits(x: Traced) -> Any:
+def _bits(x: Any) -> Any:
     return x.like(ew.reinterpret(x.node, f"i{x.dtype.itemsize}"))
 
 
@@ -70,7 +70,7 @@ def _two_to_the(power: Traced) -> Any:
     return _from_bits((power + (info.maxexp - 1)) << info.nmant)
 
 
-def _split_exp(x: Traced, tail: Any = 0) -> tuple[Any, Any]:
+def _split_exp(x: Any, tail: Any = 0) -> tuple[Any, Any]:
     """n and f such that exp(x + tail) = 2ⁿ (1 + f)."""
     whole, power = _nearest_whole(x, 1 / _LN2[0])
     high, low = _in_parts(_LN2, x)

@@ -15,7 +15,7 @@ from fitling.losses.problem import DataProblem, Meter, Problem
 from fitling.models.parameters import check_names
 from fitling.report import plots
 
-_POINTS_ALONG_A_LINE, _POINTS_ALONG_A_SIDE = 201, 61
+_POINTS_ALONG_A_LINE, _POINTS_ALONG_A_SIDE = 2001, 61
 _MOST_ROWS = 20_000
 _NUMBERS_AT_ONCE = 2**22
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -85,7 +86,7 @@ class Problem:
         limits, start = np.empty((2, self.size)), 0
         for parameter in self.parameters:
             for side, limit in enumerate(self.bounds.get(parameter, (-np.inf, np.inf))):
-                limits[side, start : start + parameter.size] = np.ravel(limit)
+                limits[side, start : start + parameter.size] = np.ravel(np.array(limit))
             start += parameter.size
         return limits[0], limits[1]
 
@@ -156,7 +157,8 @@ class DataProblem(Problem):
             return replace(self, data=data)
         if squeezed(data.x.shape[1:]) != squeezed(self.model.x.shape):
             raise FitlingError(
-                f"These examples have shape {data.x.shape[1:]}, but the model's have {self.model.x.shape}."
+                f"These examples have shape {data.x.shape[1:]}, but the model's have "
+                f"{self.model.x.shape}."
             )
         data = replace(data, x=data.x.reshape(len(data), *self.model.x.shape))
         model, data = _with_matching_shapes(self.model, self.loss, data)
@@ -184,7 +186,7 @@ def _term(loss: Loss, prediction: Node, **columns: Node) -> Node:
     term = trace(loss.function, [value.node for value in compared])
     if prediction.shape != columns["y"].shape and loss.targets == "any":
         _refuse_broadcasting(term, compared[0].node, compared[1].node)
-    single = np.sum(Traced(term)) if loss.is_sum else np.mean(Traced(term))
+    single: Any = np.sum(Traced(term)) if loss.is_sum else np.mean(Traced(term))
     return (single * Traced(columns["weights"]) if "weights" in columns else single).node
 
 
@@ -212,7 +214,7 @@ def _with_matching_shapes(model: Model, loss: Loss, data: Data) -> tuple[Model, 
 
 
 def _refuse_broadcasting(term: Node, prediction: Node, y: Node) -> None:
-    """A user's loss may take labels, or a mean and a variance, but not stretch one side silently."""
+    """A user's loss may take labels, or a mean and a variance, but may not stretch one side."""
     for node in in_order([term], stop_at=[prediction, y]):
         sources = [source.inputs[0] if source.op is reshape else source for source in node.inputs]
         if isinstance(node.op, Elementwise) and prediction in sources and y in sources:

@@ -130,7 +130,7 @@ class _Stack(Block):
 
 
 def stack(*blocks: Block | Activation) -> Block:
-    """Blocks, or plain functions of one array, applied in turn. Names are numbered: W1, b1, W2..."""
+    """Blocks, or plain functions of one array, in turn. Names are numbered: W1, b1, W2..."""
     parts = [as_block(block) for block in blocks]
     return _Stack(
         [b for part in parts for b in (part.blocks if isinstance(part, _Stack) else [part])]

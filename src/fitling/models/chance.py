@@ -1,4 +1,4 @@
-"""Randomness inside a model: a hash of (seed, update, row, layer, element), alike on all engines."""
+"""Randomness in a model: a hash of (seed, update, row, layer, element), alike on all engines."""
 
 from __future__ import annotations
 

@@ -33,10 +33,10 @@ def by_name(x: Any, names: Sequence[str] | None) -> Any:
 
 
 def as_numbers(values: Any, what: str, dtype: DType = FLOAT64) -> Array:
-    """A contiguous array of this type, with NaN where masked. One that already is, is not copied."""
+    """A contiguous array of this type, with NaN where masked. It is copied only if need be."""
     if type(values) is not np.ndarray:
         if hasattr(values, "mask") and isinstance(values, np.ndarray):
-            values = values.astype(dtype).filled(np.nan)  # type: ignore[attr-defined]
+            values = np.ma.filled(values.astype(dtype), np.nan)
         elif hasattr(values, "toarray"):
             raise FitlingError(f"{what} is a sparse matrix. Make it dense with .toarray().")
     try:
@@ -60,15 +60,20 @@ def is_all_finite(array: Array) -> bool:
         return bool(np.isfinite(np.add.reduce(array, None)) or np.isfinite(array).all())
 
 
+def in_row(condition: Any) -> Array:
+    """Whether the condition holds anywhere in each row."""
+    return condition.reshape(len(condition), -1).any(axis=1)
+
+
 def first_row_where(condition: Array) -> int:
-    return int(np.argmax(condition.reshape(len(condition), -1).any(axis=1)))
+    return int(np.argmax(in_row(condition)))
 
 
 def masked_rows(values: Any) -> Array | None:
     """The rows of a masked array in which anything is masked."""
     if not isinstance(values, np.ndarray) or not np.ndim(mask := getattr(values, "mask", False)):
         return None
-    return np.reshape(mask, (len(values), -1)).any(axis=1)
+    return in_row(mask)
 
 
 def lagged(series: Any, lags: int) -> tuple[Array, Array]:

@@ -151,7 +151,7 @@ class Formula:
         return lambda values, constant: function(*[term(values, constant) for term in terms])
 
     def inputs_among(self, columns: Sequence[str], declared: Sequence[str] = ()) -> list[str]:
-        """The names that are columns. One that nearly is, is refused unless declared a parameter."""
+        """The names that are columns. A near miss is refused, unless declared a parameter."""
         for name in self.names:
             if name in columns or name in declared or name == "pi":
                 continue

@@ -75,7 +75,7 @@ def _is_numeric(value: Any) -> bool:
 
 
 def as_list(theta: Any) -> list[Any]:
-    return list(theta) if isinstance(theta, Iterable) and getattr(theta, "ndim", 1) else [theta]
+    return list(theta) if np.iterable(theta) else [theta]
 
 
 def by_names(theta: Any, names: Sequence[str]) -> dict[str, Any]:

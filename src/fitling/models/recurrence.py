@@ -53,8 +53,8 @@ def scan(
         new = [converted(lift(part, x[0]), real).node for part in _parts(new)]
         if [node.shape for node in new] != [node.shape for node in carried]:
             raise FitlingError(
-                f"The step turns a carry of shapes {[n.shape for n in carried]} into {[n.shape for n in new]}. "
-                "Start it in its final shape, as in np.zeros(width)."
+                f"The step turns a carry of shapes {[n.shape for n in carried]} into "
+                f"{[n.shape for n in new]}. Start it in its final shape, as in np.zeros(width)."
             )
         return new, [lift(part, x[0]).node for part in _parts(y)], []
 

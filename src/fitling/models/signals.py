@@ -36,7 +36,7 @@ def _channels(shape: Shape) -> int:
 
 
 def conv1d(filters: int, width: int, activation: Activation | None = None) -> Block:
-    """Slides filters shaped (filters, width, channels) along a signal. Zero padding keeps its length."""
+    """Slides (filters, width, channels) weights along a signal. Zero padding keeps its length."""
     check_count("The number of filters", filters)
     check_count("A filter's width", width)
     check_activation(activation)
@@ -62,7 +62,7 @@ def signal_mean() -> Block:
 
 
 def residual(block: Block) -> Block:
-    """x + block(x). Where the block changes the last axis, x first passes through a learnt matrix."""
+    """x + block(x). If the block changes the last axis, x passes through a learnt matrix."""
     block = as_block(block)
 
     def shapes(shape: Shape) -> dict[str, Shape]:

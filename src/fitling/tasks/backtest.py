@@ -1,14 +1,17 @@
-"""The result of a backtest."""
+"""Backtests: forecasts from earlier origins, beside what happened."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from fitling.graph.node import Array
 from fitling.report import text
 from fitling.report.page import fragment
+from fitling.tasks.series_model import Choices, Series, SeriesModel, TooShort
 
 
 @dataclass(repr=False)
@@ -20,7 +23,7 @@ class Backtest:
 
     @property
     def by_step(self) -> pd.DataFrame:
-        """For each step ahead: the mean absolute error, the seasonal-naive one, and the coverage."""
+        """For each step ahead: the mean absolute error, the naive one, and the coverage."""
         return self._scores().groupby(self.forecasts["step"]).mean().reset_index()
 
     @property
@@ -69,3 +72,25 @@ class Backtest:
 
     def _repr_html_(self) -> str:
         return fragment(self.heading(), self.rows())
+
+
+def look_ahead(
+    choices: Choices, horizon: int, level: float, cut: tuple[Series, int]
+) -> dict[str, Array] | None:
+    """The forecast from a series' first values, beside what happened. None if those are too few."""
+    series, count = cut
+    past, ahead = series.until(count), np.arange(horizon)
+    try:
+        found = SeriesModel.fit(past, choices).forecast(
+            horizon, series.known[count : count + horizon], level
+        )
+    except TooShort:
+        return None
+    season = next((round(season) for season in choices.seasons if season <= count), 1)
+    naive = past.filled[count - season + ahead % season]
+    return {
+        "step": ahead + 1,
+        "actual": series.values[count + ahead],
+        **found._asdict(),
+        "naive": naive,
+    }

@@ -63,7 +63,7 @@ class Encoding:
                 present = counts[counts.index.notna()]
                 reason = _unusable(len(present), len(counts))
                 if may_identify and len(present) > max(present.sum() / 2, _FEW_CATEGORIES):
-                    reason = f"an identifier or free text: {len(present):,} values in {present.sum():,} rows"
+                    reason = f"an identifier or free text: {len(present):,} different values"
                 common = present if len(present) <= _FEW_CATEGORIES else present[present > 1]
                 by_count = sorted(common.index, key=lambda level: (-common[level], level))
                 source = Source(name, kind, sorted(by_count[:_MOST_CATEGORIES]))

@@ -65,6 +65,9 @@ class Ensemble:
 class Trainer:
     """`data.x` is the encoded matrix, in random order. `classes` is 0 for regression."""
 
+    centre: Array
+    spread: Array
+
     def __init__(
         self,
         data: Data,
@@ -78,7 +81,9 @@ class Trainer:
         self.scaling = Scaling.learn(data.x[:, : self.columns - len(category_counts)])
         self.loss = settings.loss or (cross_entropy_loss if classes else mse_loss)
         self.target_shape = (classes,) if classes else data.y.shape[1:]
-        self.centre, self.spread = (0.0, 1.0) if classes else centre_and_spread(data.y)
+        self.centre, self.spread = (
+            (np.zeros(()), np.ones(())) if classes else centre_and_spread(data.y)
+        )
         self.constant = np.average(data.y, axis=0, weights=data.weights)
         if classes:
             counts = np.bincount(data.y.astype(int), data.weights, classes)
@@ -277,7 +282,7 @@ class Trainer:
         )
         weights = (
             None if parts[0].weights is None else np.concatenate([part.weights for part in parts])
-        )  # type: ignore[misc]
+        )
 
         def loss(share: float) -> float:
             if not self.classes:

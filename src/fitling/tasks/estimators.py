@@ -36,7 +36,7 @@ MOST_CLASSES = 1000
 
 
 class UnknownCategoryWarning(UserWarning):
-    """Some rows hold a category that training did not see. They are predicted as if it were missing."""
+    """Some rows hold a category that training did not see, and which counts as missing."""
 
 
 class _TableEstimator(BaseEstimator):  # type: ignore[misc]
@@ -175,7 +175,7 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
                 raise FitlingError(
                     f"The table is empty: it has {len(frame)} rows and {frame.shape[1]} columns."
                 )
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_ = frame.shape[1]
             if has_names:
                 self.feature_names_in_ = np.array(frame.columns, object)
@@ -184,7 +184,8 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
             return frame
         if frame.shape[1] != self.n_features_in_:
             raise FitlingError(
-                f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting {self.n_features_in_} features as input."
+                f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
             )
         return frame.set_axis(
             [str(k) for k in range(frame.shape[1])] if known is None else list(known), axis=1
@@ -263,9 +264,10 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
-        estimator = cls(
-            **{k: tuple(v) if isinstance(v, list) else v for k, v in record["settings"].items()}
-        )
+        settings: Any = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in record["settings"].items()
+        }
+        estimator = cls(**settings)
         estimator.model_, estimator.n_features_in_ = (
             TableModel.from_record(record["model"]),
             record["features"],
@@ -345,7 +347,8 @@ class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
         is_missing = pd.isna(labels) | (np.isinf(labels) if labels.dtype.kind == "f" else False)
         if is_missing.any():
             raise FitlingError(
-                f"y is {labels[is_missing][0]} (NaN or infinite) in row {np.argmax(is_missing)}. Drop the rows with no label."
+                f"y is {labels[is_missing][0]} (NaN or infinite) in row {np.argmax(is_missing)}. "
+                "Drop the rows with no label."
             )
         if is_first:
             self.classes_ = classes_in(labels)
@@ -381,7 +384,8 @@ def classes_in(labels: Array) -> Array:
         )
     if len(classes) > MOST_CLASSES:
         raise FitlingError(
-            f"The target has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Is it the right column?"
+            f"The target has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Is it "
+            "the right column?"
         )
     return classes
 
@@ -391,7 +395,7 @@ def codes_of(labels: Array, classes: Array) -> Array:
     if (codes < 0).any():
         unseen = list(dict.fromkeys(labels[codes < 0].tolist()))[:5]
         raise FitlingError(
-            f"The labels {unseen} were not seen in training, whose classes are {classes[:10].tolist()}. "
-            "Spell them alike in both tables."
+            f"The labels {unseen} were not seen in training, whose classes are "
+            f"{classes[:10].tolist()}. Spell them alike in both tables."
         )
     return codes

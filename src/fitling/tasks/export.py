@@ -35,7 +35,8 @@ def export(model: Any, path: PathLike) -> None:
 
     if not (isinstance(model, Fit) or hasattr(model, "model_")):
         raise FitlingError(
-            f"This {type(model).__name__} cannot be exported: ONNX export takes a single fit, or a fitted Regressor or Classifier."
+            f"This {type(model).__name__} cannot be exported: ONNX export takes a single fit, or a "
+            "fitted Regressor or Classifier."
         )
     predictor = model.known_predictor() if isinstance(model, Fit) else model.model_.predictor
     writer, x, output = Writer(predictor.values), predictor.model.x, predictor.model.output
@@ -86,7 +87,7 @@ def _columns(encoding: Encoding, writer: Writer) -> tuple[list[Any], Node]:
 
     if not encoding.sources:
         raise FitlingError("This model uses no column, so there is nothing to export.")
-    inputs, features = [], []
+    inputs, features = [], list[Any]()
     for source in encoding.sources:
         cell = placeholder(f"column {source.name}", (), FLOAT64, per_example=True)
         inputs.append(_described(source.name, object if source.kind == "category" else FLOAT64, ()))
@@ -110,4 +111,5 @@ def _columns(encoding: Encoding, writer: Writer) -> tuple[list[Any], Node]:
             )
             writer.names[cell] = writer.cast(encoded, FLOAT64)
         features += date_features(Traced(cell)) if source.kind == "date" else [Traced(cell)]
-    return inputs, np.stack(features).node  # type: ignore[attr-defined]
+    row: Any = np.stack(features)
+    return inputs, row.node

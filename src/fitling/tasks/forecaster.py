@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,14 +17,14 @@ from fitling.errors import FitlingError, check_count, suggest
 from fitling.files import model_file
 from fitling.files.atomic import PathLike
 from fitling.files.cells import label_of
-from fitling.files.tables import find_column, name_key
+from fitling.files.tables import find_column
 from fitling.graph.node import Array
 from fitling.report import text
 from fitling.report.page import Page
-from fitling.tasks.backtest import Backtest
-from fitling.tasks.frames import as_frame, column, finite_numbers
+from fitling.tasks.backtest import Backtest, look_ahead
+from fitling.tasks.frames import as_frame
 from fitling.tasks.series_model import Choices, Series, SeriesModel, TooShort
-from fitling.tasks.timeline import Timeline, shown
+from fitling.tasks.series_table import SeriesTable, prefix
 
 MOST_STEPS_AHEAD = 10_000
 _MOST_ROWS_IN_A_PAGE = 200
@@ -77,117 +78,24 @@ class Forecaster:
         client: Any = None,
     ) -> Self:
         """Without `time`, the rows are taken as consecutive steps. `by` names each row's series."""
-        frame = as_frame(table)
-        names = list(frame.columns)
-        if target is None and len(names) != 1 + bool(time):
-            raise FitlingError(f"Name the column to forecast with target=, from {names[:20]}.")
-        self.time, self.by = (name and find_column(name, names) for name in (time, by))
-        self.target = (
-            find_column(target, names)
-            if target is not None
-            else next(n for n in names if n != self.time)
-        )
-        self.known = [
-            find_column(name, names)
-            for name in ([known] if isinstance(known, str) else known or ())
-        ]
-        if self.target in (*self.known, self.time, self.by):
-            raise FitlingError(
-                f"{self.target!r} is the target, so it cannot also be known, or be the time or the group."
-            )
-        self._day_first = column(frame, self.time).day_first() if self.time else None
-        self._levels = {
-            name: sorted(set(cells.labels()) - {None})
-            for name in self.known
-            if (cells := column(frame, name)).kind() == "category"
-        }
-        groups, values = self._groups(frame), finite_numbers(column(frame, self.target))
-        times = (
-            self._times(frame)
-            if self.time
-            else pd.Series(groups).groupby(groups, dropna=False).cumcount().to_numpy()
-        )
-        self.timeline = Timeline.of(times)
-        steps, columns = self.timeline.steps(times), self._known_columns(frame)
-        series = {
-            group: self._series(group, steps[rows], values[rows], columns[rows])
-            for group, rows in _rows_by(groups).items()
-        }
-        jobs = [(group, one, self._choices(one)) for group, one in series.items()]
-        self._models = dict(
-            zip(
-                series,
-                map_over(_fit_series, jobs, replace(self._controls.hardware, client=client)),
-                strict=True,
-            )
-        )
+        frame, known = as_frame(table), [known] if isinstance(known, str) else known or ()
+        if frame.empty:
+            raise FitlingError("The table is empty.")
+        reading = SeriesTable.of(frame, time, target, known, by)
+        series, choices = reading.series_in(frame), self._choices(reading)
+        models = self._spread(functools.partial(_fit_series, choices), list(series.items()), client)
+        self.table, self._models = reading, dict(zip(series, models, strict=True))
         self._can_refit = True
         return self
 
-    def _groups(self, frame: pd.DataFrame) -> Array:
-        if not self.by:
-            return np.full(len(frame), None)
-        cells = column(frame, self.by)
-        if (is_missing := pd.isna(labels := cells.labels())).any():
-            raise FitlingError(
-                f"In row {frame.index[np.argmax(is_missing)]}, the column {self.by!r} is empty. Fill it, or drop the row."
-            )
-        return cells.series.to_numpy() if cells.is_numeric else labels
-
-    def _times(self, frame: pd.DataFrame) -> Array:
-        assert self.time
-        cells = column(frame, self.time, self._day_first)
-        times = (
-            finite_numbers(cells)
-            if cells.kind() == "number"
-            else cells.dates(in_utc_if_hourly=True)
-        )
-        if (is_missing := pd.isna(times)).any():
-            raise FitlingError(
-                f"In row {frame.index[np.argmax(is_missing)]}, the time is missing. Fill it, or drop the row."
-            )
-        return times
-
-    def _known_columns(self, frame: pd.DataFrame) -> Array:
-        parts = [np.empty((len(frame), 0))]
-        for name in self.known:
-            cells = column(frame, name)
-            if name in self._levels:
-                labels = cells.labels()[:, None]
-                parts.append(
-                    np.where(
-                        pd.isna(labels), np.nan, labels == np.array(self._levels[name], object)
-                    )
-                )
-            else:
-                parts.append(finite_numbers(cells)[:, None])
-        return np.hstack(parts)
-
-    def _series(self, group: Any, steps: Array, values: Array, known: Array) -> Series:
-        self._refuse_repeats(group, steps)
-        if not (observed := steps[np.isfinite(values)]).size:
-            raise FitlingError(f"{_prefix(group)}The column {self.target!r} holds no values.")
-        first, kept = int(observed.min()), steps >= observed.min()
-        grid = np.full((steps.max() - first + 1, 1 + known.shape[1]), np.nan)
-        grid[steps[kept] - first] = np.column_stack([values, known])[kept]
-        return Series(first, grid[: observed.max() - first + 1, 0].copy(), grid[:, 1:].copy())
-
-    def _refuse_repeats(self, group: Any, steps: Array) -> None:
-        distinct, counts = np.unique(steps, return_counts=True)
-        if (counts > 1).any():
-            raise FitlingError(
-                f"{_prefix(group)}The time {shown(self.timeline.times(distinct[counts > 1])[0])} is repeated. Add up "
-                "or drop the repeats or, if the table holds several series, name their column with by."
-            )
-
-    def _choices(self, series: Series) -> Choices:
+    def _choices(self, table: SeriesTable) -> Choices:
+        seasons = [self.season] if self.season else table.timeline.seasons()
         return Choices(
-            self.lags,
-            self.model,
-            [self.season] if self.season else self.timeline.seasons(),
-            self._controls,
-            self.theta,
+            self.lags, self.model, seasons, self._controls, self.theta, may_be_naive=bool(table.by)
         )
+
+    def _spread(self, work: Callable[[Any], Any], jobs: Sequence[Any], client: Any) -> list[Any]:
+        return map_over(work, jobs, replace(self._controls.hardware, client=client))
 
     def _check(self, horizon: int, level: float) -> None:
         if not self._models:
@@ -201,136 +109,74 @@ class Forecaster:
             raise FitlingError(f"level is a probability such as 0.9, not {level}.")
 
     def predict(self, horizon: int = 1, future: Any = None, level: float = 0.9) -> pd.DataFrame:
-        """The columns time, forecast, lower and upper. `future` gives the known columns' next values."""
+        """Columns time, forecast, lower and upper. `future` has the known columns' values."""
         self._check(horizon, level)
-        frame, parts = None if future is None or not self.known else as_frame(future), []
+        table, parts = self.table, []
+        futures = {} if future is None or not table.known else table.by_label(as_frame(future))
         for group, model in self._models.items():
-            steps = model.series.first_step + len(model.series.values) + np.arange(horizon)
-            found = model.forecast(horizon, self._coming(group, model.series, steps, frame), level)
-            parts.append(
-                self._labelled(
-                    group,
-                    time=self.timeline.times(steps),
-                    **dict(zip(("forecast", "lower", "upper"), found, strict=True)),
-                )
-            )
+            own = futures.get(label_of(group), futures.get(None))
+            found = model.forecast(horizon, table.coming(group, model.series, horizon, own), level)
+            times = table.timeline.times(model.series.next_step + np.arange(horizon))
+            parts.append(table.labelled(group, time=times, **found._asdict()))
         return pd.concat(parts, ignore_index=True)
 
     def predict_rows(self, future: pd.DataFrame) -> dict[str, Array]:
         """The forecast and its 90% interval for each row of a table of coming times."""
-        found = np.empty((3, len(future)))
-        models = {label_of(group): (group, model) for group, model in self._models.items()}
-        for label, rows in _rows_by(self._groups(future)).items():
-            if label_of(label) not in models:
-                raise FitlingError(f"There is no series {label!r}. {suggest(str(label), models)}")
-            (group, model), own = models[label_of(label)], future.iloc[rows]
-            following = model.series.first_step + len(model.series.values)
-            ahead = self._steps_in(own, following) - following
-            if ahead.min() < 0:
-                last = shown(self.timeline.times(np.array([following - 1]))[0])
+        table, found = self.table, np.empty((3, len(future)))
+        if table.by:
+            find_column(table.by, list(future.columns), by_position=False)
+        for label, rows in table.rows_by_group(future).items():
+            group, own = self._group_named(label), future.iloc[rows]
+            series = self._models[group].series
+            if (ahead := table.steps_ahead(series, own)).min() < 0:
                 raise FitlingError(
-                    f"{_prefix(group)}This forecaster predicts times after {last}. To start from new data, run `fitling forecast` on them."
+                    f"{prefix(group)}This forecaster predicts times from "
+                    f"{table.shown(series.next_step)} on. To start from new data, run `fitling "
+                    "forecast` on them."
                 )
             self._check(horizon := int(ahead.max()) + 1, 0.9)
-            known = self._coming(
-                group, model.series, following + np.arange(horizon), own if self.known else None
-            )
-            found[:, rows] = np.array(model.forecast(horizon, known, 0.9))[:, ahead]
+            known = table.coming(group, series, horizon, own)
+            found[:, rows] = np.array(self._models[group].forecast(horizon, known, 0.9))[:, ahead]
         return dict(zip(("prediction", "lower", "upper"), found, strict=True))
 
-    def _steps_in(self, future: pd.DataFrame, following: int) -> Array:
-        """By their times if they have any, and else one after another."""
-        is_timed = self.time and _has_column(future, self.time)
-        return (
-            self.timeline.steps(self._times(future))
-            if is_timed
-            else following + np.arange(len(future))
-        )
+    def _group_named(self, name: Any) -> Any:
+        groups = {label_of(group): group for group in self._models}
+        if label_of(name) not in groups:
+            raise FitlingError(f"There is no series {name!r}. {suggest(str(name), groups)}")
+        return groups[label_of(name)]
 
     @property
     def engine(self) -> str:
         """What trained the networks, or "numpy" where all the models are linear."""
         return min(member.engine for model in self._models.values() for member in model.members)
 
-    def _labelled(self, group: Any, **columns: Any) -> pd.DataFrame:
-        return pd.DataFrame(
-            {(f"{self.by}_" if self.by in columns else self.by): group} | columns
-            if self.by
-            else columns
-        )
-
-    def _coming(
-        self, group: Any, series: Series, steps: Array, future: pd.DataFrame | None
-    ) -> Array:
-        """The known columns at the coming steps: from `future`, or from rows that had no target."""
-        known = np.full((len(steps), series.known.shape[1]), np.nan)
-        given = series.known[len(series.values) :][: len(steps)]
-        known[: len(given)] = given
-        if future is not None:
-            if self.by and _has_column(future, self.by):
-                future = future[[label_of(own) == label_of(group) for own in self._groups(future)]]
-            own = self._steps_in(future, steps[0])
-            self._refuse_repeats(group, own)
-            wanted = np.isin(own, steps)
-            known[own[wanted] - steps[0]] = self._known_columns(future)[wanted]
-        if (is_missing := np.isnan(known).any(axis=1)).any():
-            raise FitlingError(
-                f"{_prefix(group)}The forecast needs the future values of {self.known}, and has none for "
-                f"{shown(self.timeline.times(steps[is_missing])[0])}. Give them in future, a row for each step."
-            )
-        return known
-
     def backtest(
         self, horizon: int = 1, origins: int = 8, level: float = 0.9, client: Any = None
     ) -> Backtest:
-        """Forecasts each of the last `origins` horizons, fitting everything anew on what came before."""
+        """Forecasts each of the last `origins` horizons, fitting anew on what came before."""
         self._check(horizon, level)
         check_count("origins", origins)
         if not self._can_refit:
             raise FitlingError(
-                "A backtest fits your model anew, and a model file does not hold its source. Fit it first."
+                "A backtest fits your model anew, and a model file does not hold its source. Fit "
+                "it first."
             )
-        jobs = [
-            (group, model.series, self._choices(model.series), count, horizon, level)
+        table, parts = self.table, []
+        cuts = [
+            (group, model.series, count)
             for group, model in self._models.items()
-            for count in range(
-                len(model.series.values) - origins * horizon, len(model.series.values), horizon
-            )
-            if count >= len(model.series.values) / 3
+            for back in range(origins, 0, -1)
+            if (count := len(model.series.values) - back * horizon) >= len(model.series.values) / 3
         ]
-        parts = []
-        for (group, series, _, count, *_), found in zip(
-            jobs,
-            map_over(_look_ahead, jobs, replace(self._controls.hardware, client=client)),
-            strict=True,
-        ):
+        work = functools.partial(look_ahead, self._choices(table), horizon, level)
+        outcomes = self._spread(work, [cut[1:] for cut in cuts], client)
+        for (group, series, count), found in zip(cuts, outcomes, strict=True):
             if found:
-                times = self.timeline.times(series.first_step + count + np.arange(-1, horizon))
-                parts.append(
-                    self._labelled(
-                        group,
-                        origin=times[0],
-                        time=times[1:],
-                        step=np.arange(1, horizon + 1),
-                        **found,
-                    )
-                )
+                times = table.timeline.times(series.first_step + count + np.arange(-1, horizon))
+                parts.append(table.labelled(group, origin=times[0], time=times[1:], **found))
         if not parts:
             raise TooShort(f"The series is too short for a backtest over {horizon} steps.")
         return Backtest(pd.concat(parts, ignore_index=True).dropna(subset="actual"), level)
-
-    def observed(self) -> pd.DataFrame:
-        """The series as they were read, with NaN in their gaps."""
-        series = {group: model.series for group, model in self._models.items()}
-        parts = [
-            self._labelled(
-                g,
-                time=self.timeline.times(s.first_step + np.arange(len(s.values))),
-                actual=s.values,
-            )
-            for g, s in series.items()
-        ]
-        return pd.concat(parts, ignore_index=True)
 
     def plot(
         self,
@@ -342,32 +188,21 @@ class Forecaster:
         level: float = 0.9,
         ax: Any = None,
     ) -> Any:
-        """The end of a series, its forecast with the interval, and a backtest's forecasts if given."""
+        """The end of a series, its forecast with the interval, and any backtest's forecasts."""
         from fitling.report import plots
 
-        frames = [
-            self.observed(),
-            self.predict(horizon, future, level),
-            *([backtest.forecasts] if backtest else []),
-        ]
-        if self.by:
-            group = next(iter(self._models)) if group is None else group
-            if group not in self._models:
-                raise FitlingError(
-                    f"There is no series {group!r}. {suggest(str(group), map(str, self._models))}"
-                )
-            frames = [frame[frame.iloc[:, 0] == group] for frame in frames]
-        past, coming, *earlier = frames
-        shown_steps = max(6 * horizon, 60, *(round(1.5 * len(frame)) for frame in earlier))
-        runs = [run for frame in earlier for _, run in frame.groupby("origin")]
-        return plots.forecast(
-            ax,
-            past.tail(shown_steps),
-            coming,
-            runs,
-            level,
-            self.target + f" ({group})" * bool(self.by),
-        )
+        coming, earlier = self.predict(horizon, future, level), backtest and backtest.forecasts
+        group = next(iter(self._models)) if group is None else self._group_named(group)
+
+        def own(frame: pd.DataFrame) -> pd.DataFrame:
+            return frame[frame.iloc[:, 0] == group] if self.table.by else frame
+
+        runs = [] if earlier is None else [run for _, run in own(earlier).groupby("origin")]
+        series = self._models[group].series
+        actual = series.values[-max(6 * horizon, 60, 3 * sum(map(len, runs)) // 2) :]
+        times = self.table.timeline.times(series.next_step + np.arange(-len(actual), 0))
+        name = self.table.target + f" ({group})" * bool(self.table.by)
+        return plots.forecast(ax, {"time": times, "actual": actual}, own(coming), runs, level, name)
 
     def report(
         self,
@@ -377,7 +212,7 @@ class Forecaster:
         backtest: Backtest | None = None,
     ) -> None:
         """Writes an HTML page with the forecast, and a backtest if one is given."""
-        page = Page(f"Forecast of {self.target}", repr(self).splitlines())
+        page = Page(f"Forecast of {self.table.target}", repr(self).splitlines())
         page.pictures["The forecast"] = lambda ax: self.plot(
             horizon, future, backtest=backtest, ax=ax
         )
@@ -393,20 +228,19 @@ class Forecaster:
             return f"Forecaster(lags={self.lags}, model={self.model!r})"
         values = np.concatenate([model.series.values for model in self._models.values()])
         gaps = f", and {np.isnan(values).sum():,} missing" * bool(np.isnan(values).any())
-        said = f"{self.target!r}: {np.isfinite(values).sum():,} values at steps of {self.timeline.describe()}{gaps}"
-        return (
-            f"{said}, in {len(self._models):,} series"
-            if self.by
-            else f"{said}\nModel: {self._models[None].describe()}"
-        )
+        count, step = np.isfinite(values).sum(), self.table.timeline.describe()
+        said = f"{self.table.target!r}: {count:,} values at steps of {step}{gaps}"
+        if self.table.by:
+            return f"{said}, in {len(self._models):,} series"
+        return f"{said}\nModel: {self._models[None].describe()}"
 
     def save(self, path: PathLike) -> None:
-        """Writes a file that `fl.load` opens. It holds the series too, which a forecast starts from."""
+        """Writes a file that `fl.load` opens. It holds the series, which forecasts start from."""
         model_file.write(path, "forecaster", self.to_record())
 
     def to_record(self) -> dict[str, Any]:
         self._check(1, 0.5)
-        is_own = self.model not in (None, "linear", "network") and not isinstance(self.model, str)
+        is_own = not isinstance(self.model, str | None)
         return {
             "settings": {
                 "lags": self.lags,
@@ -414,65 +248,27 @@ class Forecaster:
                 "season": self.season,
                 "seed": self._controls.seed,
             },
-            "timeline": asdict(self.timeline),
+            "table": self.table.to_record(),
             "models": [[group, model.to_record()] for group, model in self._models.items()],
-            "_can_refit": self._can_refit and not is_own and self.theta is None,
-            **{name: getattr(self, name) for name in _SAVED},
+            "can_refit": self._can_refit and not is_own and self.theta is None,
         }
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Forecaster:
         forecaster = cls(**record["settings"])
-        vars(forecaster).update({name: record[name] for name in (*_SAVED, "_can_refit")})
-        forecaster.timeline = Timeline(**record["timeline"])
+        forecaster.table, forecaster._can_refit = (
+            SeriesTable.from_record(record["table"]),
+            record["can_refit"],
+        )
         forecaster._models = {
             group: SeriesModel.from_record(model) for group, model in record["models"]
         }
         return forecaster
 
 
-_SAVED = ("time", "target", "known", "by", "_day_first", "_levels")
-
-
-def _prefix(group: Any) -> str:
-    return "" if group is None else f"In the series {group!r}: "
-
-
-def _has_column(frame: pd.DataFrame, name: str) -> bool:
-    return name_key(name) in map(name_key, frame.columns)
-
-
-def _rows_by(groups: Array) -> dict[Any, Array]:
-    codes, distinct = pd.factorize(groups, use_na_sentinel=False)
-    rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    return {
-        None if pd.isna(group) else group: own
-        for group, own in zip(distinct.tolist(), rows, strict=True)
-    }
-
-
-def _fit_series(job: tuple[Any, Series, Choices]) -> SeriesModel:
-    group, series, choices = job
+def _fit_series(choices: Choices, job: tuple[Any, Series]) -> SeriesModel:
+    group, series = job
     try:
         return SeriesModel.fit(series, choices)
     except FitlingError as error:
-        raise type(error)(f"{_prefix(group)}{error}") from error
-
-
-def _look_ahead(job: tuple[Any, Series, Choices, int, int, float]) -> dict[str, Array] | None:
-    """The forecast after `count` steps, beside what happened. None where too little came before."""
-    _, series, choices, count, horizon, level = job
-    past = series.until(count)
-    try:
-        model = SeriesModel.fit(past, choices)
-    except TooShort:
-        return None
-    found = model.forecast(horizon, series.known[count : count + horizon], level)
-    season = next((round(season) for season in choices.seasons if season <= count), 1)
-    naive = past.filled[count - season + np.arange(horizon) % season]
-    actual = series.actual(np.array([count]), horizon)[0]
-    return {
-        "actual": actual,
-        **dict(zip(("forecast", "lower", "upper"), found, strict=True)),
-        "naive": naive,
-    }
+        raise type(error)(f"{prefix(group)}{error}") from error

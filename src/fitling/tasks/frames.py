@@ -62,7 +62,7 @@ def finite_numbers(cells: Column) -> np.ndarray:
     values = cells.numbers()
     if (is_infinite := np.isinf(values)).any():
         raise FitlingError(
-            f"In row {cells.series.index[np.argmax(is_infinite)]}, the column {cells.name!r} is infinite. "
-            "Mend or empty that cell."
+            f"In row {cells.series.index[np.argmax(is_infinite)]}, the column {cells.name!r} is "
+            "infinite. Mend or empty that cell."
         )
     return values

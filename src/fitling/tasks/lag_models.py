@@ -15,7 +15,7 @@ _MOST_WAVES = 3
 
 @dataclass(frozen=True)
 class Design:
-    """What a lag model sees at a step: earlier values, the place in each season, and known columns."""
+    """What a lag model sees: earlier values, the place in each season, and known columns."""
 
     lags: Array
     """How many steps back, oldest first."""
@@ -34,7 +34,7 @@ class Design:
         return np.reshape(columns, (-1, len(steps))).T
 
     def features(self, past: Array, extra: Array) -> tuple[Array, Array]:
-        """A row of features for each row of lagged values, and the level to add to its prediction."""
+        """Features for each row of lagged values, and the level to add to its prediction."""
         level = past.mean(axis=1) if self.is_relative else np.zeros(len(past))
         return np.hstack([past - level[:, None], extra]), level
 
@@ -49,7 +49,7 @@ class Ridge:
 
     @classmethod
     def fit(cls, features: Array, y: Array) -> Ridge:
-        """With the penalty chosen by generalized cross-validation. An exact rule is found exactly."""
+        """Generalized cross-validation chooses the penalty, so an exact rule is found exactly."""
         centre, unit = features.mean(axis=0), features.std(axis=0)
         unit = np.where(unit > 1e-12 * abs(centre), unit, np.inf)
         scaled, deviations = (features - centre) / unit, y - y.mean()

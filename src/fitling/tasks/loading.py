@@ -11,7 +11,7 @@ from fitling.files.atomic import PathLike
 
 _CLASSES = {
     "fit": "api.result.Fit",
-    "fits": "api.many.Fits",
+    "fits": "api.fits.Fits",
     "regressor": "tasks.estimators.Regressor",
     "classifier": "tasks.estimators.Classifier",
     "forecaster": "tasks.forecaster.Forecaster",
@@ -20,7 +20,7 @@ _CLASSES = {
 
 
 def load(path: PathLike) -> Any:
-    """Opens a model file. It runs none of the file's content as code, and needs no user's source."""
+    """Opens a model file. It runs nothing in the file as code, and needs no user's source."""
     return model_file.read(
         path, {kind: functools.partial(_built, where) for kind, where in _CLASSES.items()}
     )

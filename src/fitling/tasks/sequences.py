@@ -42,7 +42,7 @@ def is_named(item: Any) -> bool:
 
 
 def named_items(items: Sequence[Any], numbers: dict[str, int], grows: bool) -> Array:
-    """For each item, its features' numbers and then their values. Number 0 is padding or unknown."""
+    """For each item, its features' numbers and then their values. 0 is padding or unknown."""
     found: list[int] = []
     values: list[Any] = []
     counts = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,14 @@ class Choices:
     seasons: Sequence[float]
     controls: Controls
     theta: Any = None
+    may_be_naive: bool = False
+    """Whether a series too short for any model repeats its last value, rather than being refused."""
+
+
+class Forecast(NamedTuple):
+    forecast: Array
+    lower: Array
+    upper: Array
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,10 @@ class Series:
     first_step: int
     values: Array
     known: Array
+
+    @property
+    def next_step(self) -> int:
+        return self.first_step + len(self.values)
 
     @property
     def filled(self) -> Array:
@@ -107,10 +119,16 @@ class SeriesModel:
         trial_from = count - max(min(round(_HELD_BACK * count), 2 * _MOST_ORIGINS), 1)
         plans = _plans(series, choices)
         members = [_fitted(series, *plan, choices) for plan in plans]
+        if not any(members) and choices.may_be_naive:
+            unmoved = Ridge(np.zeros(1 + series.known.shape[1]), 0.0)
+            naive = [
+                Member(Design(np.array([1]), (), False, True), False, unmoved, "the last value")
+            ]
+            return cls(series, naive, np.ones(1), naive, 1)
         if not any(members):
             raise TooShort(
-                f"The series is too short: {np.isfinite(series.values).sum()} values leave too few unbroken runs "
-                f"of {int(plans[-1][0].lags[0]) + 1}. Use fewer lags, or more data."
+                f"The series is too short: {np.isfinite(series.values).sum()} values leave too few "
+                f"unbroken runs of {int(plans[-1][0].lags[0]) + 1}. Use fewer lags, or more data."
             )
         trials = [
             member and _fitted(series.until(trial_from), *plan, choices)
@@ -138,16 +156,18 @@ class SeriesModel:
         )
         merits = np.nan_to_num((errors.min() / errors) ** _SHARPNESS, nan=1)
         kept = np.flatnonzero(merits > 0.05)
-        members, trials = ([some[k] for k in kept] for some in (model.members, model.trial_members))
-        return cls(series, members, merits[kept] / merits[kept].sum(), trials, trial_from)  # type: ignore[arg-type]
+        best, their_trials = (
+            [some[k] for k in kept] for some in (model.members, model.trial_members)
+        )
+        return cls(series, best, merits[kept] / merits[kept].sum(), their_trials, trial_from)
 
     def _trial_paths(self, horizon: int) -> tuple[Array, Array]:
         origins = np.arange(self.trial_from, len(self.series.values))
-        origins = origins[:: -(-len(origins) // _MOST_ORIGINS)]
+        origins = origins[:: len(origins) // _MOST_ORIGINS + 1]
         paths = [member.paths(self.series, origins, horizon) for member in self.trial_members]
         return np.array(paths), self.series.actual(origins, horizon)
 
-    def forecast(self, horizon: int, known: Array, level: float) -> tuple[Array, Array, Array]:
+    def forecast(self, horizon: int, known: Array, level: float) -> Forecast:
         """`known` holds the known columns at the coming steps."""
         past = self.series
         series = Series(
@@ -165,11 +185,11 @@ class SeriesModel:
         trial = np.tensordot(self.shares, paths, 1)
         # Where the series moves in proportion to its size, so do the errors.
         in_logs = np.array([member.in_logs for member in self.members]) @ self.shares
-        is_positive = in_logs > 0 and centre.min() > 0 and trial.min() > 0
+        is_positive = in_logs > 0 and centre.min() > 0 and bool((trial > 0).all())
         sizes = (trial**in_logs, centre**in_logs) if is_positive else (1, 1)
         reach = _reach(abs(trial - actual) / sizes[0], level) * sizes[1]
         floor = 0 if np.nanmin(series.values) >= 0 and centre.min() >= 0 else -np.inf
-        return centre, np.maximum(centre - reach, floor), centre + reach
+        return Forecast(centre, np.maximum(centre - reach, floor), centre + reach)
 
     def describe(self) -> str:
         order = np.argsort(-self.shares)

@@ -24,7 +24,7 @@ _MOST_VALIDATION_ROWS = 30_000
 
 
 class Piles:
-    """Rows dealt into files like cards, so that each file is a fair sample however they were sorted."""
+    """Rows dealt into files like cards, so each file is a fair sample however they were sorted."""
 
     def __init__(self, folder: Path, count: int, rng: np.random.Generator) -> None:
         self.paths, self.rng = [folder / str(k) for k in range(count)], rng
@@ -102,5 +102,6 @@ def _naming_the_folder(folder: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise FitlingError(
-            f"Cannot keep the shuffled rows in {folder}: {error.strerror}. Set TMPDIR to a disk with room."
+            f"Cannot keep the shuffled rows in {folder}: {error.strerror}. Set TMPDIR to a disk "
+            "with room."
         ) from error

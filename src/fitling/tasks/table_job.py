@@ -50,7 +50,8 @@ class TableJob:
         ]
         if not self.features:
             raise FitlingError(
-                f"There is no column besides {self.target!r} to predict it from. Check the file's separator."
+                f"There is no column besides {self.target!r} to predict it from. Check the file's "
+                "separator."
             )
         self.is_streamed = file.rows * len(file.names) > MOST_CELLS_IN_MEMORY
         self.piece_rows = CELLS_IN_A_PIECE // len(file.names) if self.is_streamed else file.rows
@@ -69,7 +70,8 @@ class TableJob:
         self.sample = self._rows(sample)
         if len(self.sample[1]) < _LEAST_ROWS:
             raise FitlingError(
-                f"Only {len(self.sample[1])} rows have a value for {self.target!r}, and a model needs at least {_LEAST_ROWS}."
+                f"Only {len(self.sample[1])} rows have a value for {self.target!r}, and a model "
+                f"needs at least {_LEAST_ROWS}."
             )
 
     def _sample(self, file: TableFile, rows: int) -> pd.DataFrame:

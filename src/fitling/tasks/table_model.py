@@ -46,7 +46,8 @@ class TableModel:
     ) -> TableModel:
         """y holds numbers, or each row's class as a number below `classes`."""
         if weights is not None:
-            # A whole-number weight means that many copies of the row, and on small tables is made so.
+            # A whole-number weight means that many copies of the row, and on small tables is made
+            # so.
             are_copies = (
                 np.array_equal(weights, np.rint(weights))
                 and weights.sum() <= _MOST_ROWS_FROM_WEIGHTS
@@ -66,8 +67,11 @@ class TableModel:
     @classmethod
     def of(cls, encoding: Encoding, ensemble: Ensemble) -> TableModel:
         first = ensemble.members[0]
-        layers = "-".join(map(str, ensemble.layers)) if ensemble.layers else "your own"
-        description = f"{len(ensemble.members)} networks with {layers} hidden units, {first.history['epoch'].max(initial=0):.3g} epochs"
+        layers = (
+            "-".join(map(str, ensemble.layers)) + " hidden units" if ensemble.layers else "your own"
+        )
+        epochs = first.history["epoch"].max(initial=0)
+        description = f"{len(ensemble.members)} networks ({layers}), {epochs:.3g} epochs"
         description += f", blended with {ensemble.linear_share:.0%} of the linear model" * bool(
             ensemble.linear_share
         )

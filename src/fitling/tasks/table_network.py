@@ -59,7 +59,7 @@ class Scaling:
 
 
 def knots_of(scaled: Array) -> Array:
-    """For each column, where its ramps start and end. Half follow the rows, and half the distinct values."""
+    """Where each column's ramps meet. Half follow its rows, and half its distinct values."""
     columns = [np.unique(column, return_counts=True) for column in scaled[:_ROWS_FOR_KNOTS].T]
     ramps = min(
         _MOST_RAMPS,
@@ -77,7 +77,7 @@ def knots_of(scaled: Array) -> Array:
 
 
 def inputs(knots: Array, category_counts: Sequence[int]) -> Block:
-    """Clips the numbers softly, adds a few learnt piecewise-linear curves of each, and looks up categories."""
+    """Clips numbers softly, adds learnt piecewise-linear curves of each, and embeds categories."""
     (numbers, ramps), widths = np.diff(knots).shape, np.diff(knots)
     slopes = np.divide(1, widths, out=np.zeros_like(widths), where=widths > 0)
     shapes: dict[str, Shape] = {"gain": (numbers,)} if numbers else {}

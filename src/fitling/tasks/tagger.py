@@ -49,6 +49,8 @@ class Tagger:
     edge; by default, those that BIO tags rule out. `l2` penalizes the squared weights.
     """
 
+    _scaling: Array
+
     def __init__(
         self,
         network: Block | None = None,
@@ -99,7 +101,8 @@ class Tagger:
             )
             if len(widths) > 1 or len(next(iter(widths))) != 1:
                 raise FitlingError(
-                    f"Each sequence must be a 2-D array of one width, but items have shapes {sorted(widths)}."
+                    "Each sequence must be a 2-D array of one width, but items have shapes "
+                    f"{sorted(widths)}."
                 )
             table = np.concatenate(arrays)
             if is_first:
@@ -277,7 +280,7 @@ def _marked_live(items: Array) -> Array:
 
 
 def _embedded(items: Any, table: Any) -> Any:
-    """The sum of each item's features' rows of the table, weighted by their values, and its mark."""
+    """For each item, its features' rows of the table, weighted and summed, and then its mark."""
     sums = np.einsum("tf,tfk->tk", items[:, 1, :-1], lookup(table, items[:, 0, :-1]))
     return np.concatenate([sums, items[:, 1, -1:]], axis=1)
 
@@ -304,12 +307,14 @@ def _marginals(marked: Traced, transitions: Traced) -> Node:
 def _checked_lengths(sentences: Sequence[Any], tags: Sequence[Sequence[Any]]) -> list[int]:
     if len(sentences) != len(tags):
         raise FitlingError(
-            f"The lengths differ: there are {len(sentences)} sequences, but {len(tags)} lists of tags."
+            f"The lengths differ: there are {len(sentences)} sequences, but {len(tags)} lists of "
+            "tags."
         )
     for position, (sentence, own) in enumerate(zip(sentences, tags, strict=True)):
         if len(sentence) != len(own):
             raise FitlingError(
-                f"The lengths differ: sequence {position} (counting from 0) has {len(sentence)} items, but {len(own)} tags."
+                f"The lengths differ: sequence {position} (counting from 0) has {len(sentence)} "
+                f"items, but {len(own)} tags."
             )
     if not (lengths := [len(own) for own in tags if len(own)]):
         raise FitlingError("The data are empty: no sequence has an item.")
@@ -331,7 +336,7 @@ def _tags_in(tags: Sequence[Sequence[Any]]) -> list[Any]:
 
 
 def _illegal_in_bio(tags: Sequence[Any]) -> list[tuple[Any, Any]]:
-    """If the tags are BIO, BIOES or BILOU: a span goes on only after it began, and with its own kind."""
+    """If the tags are BIO, BIOES or BILOU: a span goes on only once begun, and in its own kind."""
     parsed = {tag: re.fullmatch(r"([BIOESLU])(?:[-_](.+))?", str(tag)) for tag in tags}
     if not all(parsed.values()) or "B" not in (
         roles := {match[1] for match in parsed.values() if match}
@@ -356,7 +361,8 @@ def _penalties(tags: Sequence[Any], forbidden: Iterable[tuple[Any, Any]]) -> Arr
         for tag in pair:
             if tag not in codes:
                 raise FitlingError(
-                    f"forbidden names the tag {tag!r}, which training lacks. {suggest(str(tag), map(str, tags))}"
+                    f"forbidden names the tag {tag!r}, which training lacks. "
+                    f"{suggest(str(tag), map(str, tags))}"
                 )
         penalties[codes[pair[0]], codes[pair[1]]] = _FORBIDDEN
     return penalties

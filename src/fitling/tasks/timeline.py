@@ -44,8 +44,9 @@ class Timeline:
         if np.ptp(counts) / stride > _MOST_STEPS_FOR_EACH_ROW * len(distinct):
             close = np.argmin(gaps) if unit == "number" else np.argmax(gaps % np.median(gaps) != 0)
             raise FitlingError(
-                f"The times are not evenly spaced (see {shown(distinct[close])} and {shown(distinct[close + 1])}), or "
-                "most are missing. Round or resample them to a regular step first."
+                f"The times are not evenly spaced (see {shown(distinct[close])} and "
+                f"{shown(distinct[close + 1])}), or most are missing. Round or resample them to a "
+                "regular step first."
             )
         return timeline
 
@@ -65,12 +66,13 @@ class Timeline:
         steps = np.rint(exact).astype(np.int64)
         if (is_off := abs(exact - steps) > 0.05).any():
             raise FitlingError(
-                f"The time {shown(times[is_off][0])} falls between the series' steps. Resample to a regular step."
+                f"The time {shown(times[is_off][0])} falls between the series' steps. Resample to "
+                "a regular step."
             )
         return steps
 
     def times(self, steps: Array) -> Array:
-        counts = self.origin + steps * self.stride
+        counts: Array = self.origin + steps * self.stride
         if self.unit == "number":
             return (
                 counts.astype(np.int64)
@@ -87,14 +89,14 @@ class Timeline:
         )
 
     def seasons(self) -> list[float]:
-        """The lengths, in steps, of the calendar's cycles that last over two steps, shortest first."""
-        cycles = {
+        """The lengths of the calendar's cycles that last two steps or more, shortest first."""
+        cycles: dict[str, list[float]] = {
             "number": [],
             "month": [12],
             "business day": [5, 260.89],
             "microsecond": [_DAY, _WEEK, _YEAR],
         }
-        return [cycle / self.stride for cycle in cycles[self.unit] if cycle >= 2 * self.stride]  # type: ignore[attr-defined]
+        return [cycle / self.stride for cycle in cycles[self.unit] if cycle >= 2 * self.stride]
 
     def describe(self) -> str:
         count, unit = self.stride, self.unit.replace("number", "unit")

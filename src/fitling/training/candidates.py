@@ -150,7 +150,8 @@ def _near(rng: np.random.Generator, places: Array) -> Draw:
         return ends[side] + (2 * side - 1) * span * 10 ** rng.uniform(-2.5, 0.5, n)
 
     return mixture(
-        rng, [(3, _one_of(rng, places)), (2, lambda n: rng.uniform(*ends, n)), (1, beyond)]
+        rng,
+        [(3, _one_of(rng, places)), (2, lambda n: rng.uniform(ends[0], ends[1], n)), (1, beyond)],
     )
 
 

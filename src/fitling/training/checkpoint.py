@@ -50,5 +50,6 @@ class Keeper:
 
     def mismatch(self) -> FitlingError:
         return FitlingError(
-            f"The checkpoint {self.store} is from another fit: the model, data or settings differ. Delete it, or use another path."
+            f"The checkpoint {self.store} is from another fit: the model, data or settings differ. "
+            "Delete it, or use another path."
         )

@@ -37,7 +37,7 @@ class Course:
     patience: float = 20
     """How many checks in a row may bring no better validation loss."""
     memory: float = 0
-    """If above 0, a running average of θ is what is checked: this share of it lasts to the next check."""
+    """Checks judge a running average of θ, of which this share lasts from one to the next."""
     load_epoch: Callable[[int], None] | None = None
     """Where the rows outgrow memory: fills the problem's arrays with those for an epoch."""
 
@@ -128,7 +128,7 @@ class Descent:
                 )
 
     def _slice(self, done: int, count: int) -> int:
-        """At most about this many updates, and no further than the next moment that Python needs."""
+        """About this many updates, but none past the next moment that Python needs."""
         if self.path is not None:
             count = min(count, 1 + done // 6)
         if self.runner.takes_whole_epochs:

@@ -40,7 +40,7 @@ def he_start(output: Node, parameters: Sequence[Node], rng: np.random.Generator)
         inputs = (
             terms_in_sum(user) if user and op is contract else 2 * math.prod(parameter.shape[1:])
         )
-        draw = rng.standard_normal(parameter.shape, parameter.dtype)  # type: ignore[call-overload]
+        draw = rng.standard_normal(parameter.shape, parameter.dtype)
         theta.append(np.asarray(draw * math.sqrt(2 / inputs), parameter.dtype))
     return theta
 

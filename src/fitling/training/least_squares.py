@@ -51,8 +51,9 @@ def check_suits_least_squares(problem: DataProblem) -> None:
         )
     if problem.size > MOST_PARAMETERS or problem.prediction.size > MOST_OUTPUTS:
         raise FitlingError(
-            f"Levenberg-Marquardt takes up to {MOST_PARAMETERS} parameters and {MOST_OUTPUTS} outputs, "
-            f"not {problem.size} and {problem.prediction.size}. Use fl.lbfgs() or fl.adam()."
+            f"Levenberg-Marquardt takes up to {MOST_PARAMETERS} parameters and {MOST_OUTPUTS} "
+            f"outputs, not {problem.size} and {problem.prediction.size}. Use fl.lbfgs() or "
+            "fl.adam()."
         )
     if (points := observations(problem)) < problem.size:
         raise TooFewPoints(
@@ -168,7 +169,8 @@ def _verdict(
     if search.finished:
         return (
             False,
-            f"Stuck after {counted(steps, 'step')}: the loss has a slope here, but no step lowers it.",
+            f"Stuck after {counted(steps, 'step')}: the loss has a slope here, but no step lowers "
+            "it.",
         )
     return False, f"Stopped at the limit of {counted(steps, 'step')}, with the loss still falling."
 

@@ -16,11 +16,12 @@ from fitling.graph.node import Array, Node
 from fitling.losses.loss import is_squared
 from fitling.losses.problem import DataProblem
 from fitling.training.candidates import draws_for
-from fitling.training.guess import Tournament, guess
+from fitling.training.guess import guess
 from fitling.training.least_squares import USUAL_STEPS, least_squares, tolerance_for
 from fitling.training.marquardt import Search
 from fitling.training.outcome import Controls
 from fitling.training.residuals import Residuals
+from fitling.training.tournament import Tournament
 from fitling.training.uncertainty import noise_variance
 
 _PRECISION = 1e-5
@@ -51,6 +52,10 @@ class Outcomes:
     noise_variances: Array
     freedoms: Array
     statuses: Array
+
+    def __setitem__(self, groups: Array, some: Outcomes) -> None:
+        for name, values in vars(self).items():
+            values[groups] = getattr(some, name)
 
     @classmethod
     def failed(cls, groups: int, size: int, status: Status | Array) -> Outcomes:
@@ -102,7 +107,7 @@ class Groups:
             )
         return self.stepped(everyone, starts)
 
-    def _one(self, group: int) -> DataProblem:
+    def _one(self, group: int | np.intp) -> DataProblem:
         first, count = self.spans[group]
         return replace(self.problem, data=self.problem.data[first : first + count])
 
@@ -146,7 +151,7 @@ class Groups:
 
     def _guessed(self, given: Mapping[Node, Array]) -> Array:
         """Searches a few groups in full, and starts all the others from those."""
-        rng, found = np.random.default_rng(self.controls.seed), []
+        rng, found = np.random.default_rng(self.controls.seed), list[Array]()
         ample = rng.permutation(np.flatnonzero(self.points >= np.median(self.points)))
         for group in ample[: 4 * _GROUPS_SEARCHED_IN_FULL]:
             if len(found) < _GROUPS_SEARCHED_IN_FULL:
@@ -206,7 +211,7 @@ class Groups:
         return thetas
 
     def _unmirror(self, thetas: Array, losses: Array, groups: Array, model_theta: Array) -> None:
-        """Gives a parameter, or a pair, the model's signs, in each group where that costs nothing."""
+        """Gives a parameter, or a pair, the model's signs, wherever that costs nothing."""
         tournament = Tournament(self.problem, self.controls, self.usual_rows, len(groups))
         for pair in itertools.combinations_with_replacement(range(self.problem.size), 2):
             some = groups[(thetas[groups][:, pair] * model_theta[list(pair)] < 0).all(axis=1)]

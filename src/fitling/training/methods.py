@@ -17,9 +17,10 @@ from fitling.losses.problem import DataProblem, Meter, Problem
 from fitling.training import least_squares as lsq
 from fitling.training.candidates import linear_parameters
 from fitling.training.descent import Course, Descent, diverged
-from fitling.training.guess import Guess, guess
+from fitling.training.guess import guess
 from fitling.training.initial import he_start, network_start
 from fitling.training.magnitudes import Magnitudes
+from fitling.training.optima import Guess
 from fitling.training.optimizers import LBFGS, LevenbergMarquardt, Optimizer, adam, cosine_decay
 from fitling.training.outcome import INTERRUPTED, Controls, Outcome
 from fitling.training.quasi_newton import minimize_by_lbfgs
@@ -190,7 +191,7 @@ def _by_least_squares(
 
 
 def is_doubtful(problem: DataProblem, outcome: Outcome) -> bool:
-    """Whether the start may have led astray: to where parameters hardly matter, or to no fit at all."""
+    """Whether the start may have led astray: to where θ hardly matters, or to a poor fit."""
     if not outcome.converged:
         return True
     if (uncertainty := outcome.uncertainty) is not None:
@@ -221,7 +222,7 @@ def _by_lbfgs(
             squares = replace(problem, loss=mse_loss)
             near = _by_least_squares(squares, given, Request(), controls).theta
             starts += [near] * bool(np.isfinite(Meter(problem, controls.hardware).loss(near)))
-    outcomes = []
+    outcomes: list[Outcome] = []
     for start in reversed(starts):
         if not outcomes or np.isfinite(Meter(problem, controls.hardware).loss(start)):
             outcomes.append(

@@ -102,5 +102,6 @@ def minimize_by_lbfgs(
 def not_finite_at_start() -> FitlingError:
     return FitlingError(
         "The loss is not finite at the starting θ. Check that the model is defined there for every "
-        "row (no log or root of a negative number, no overflow), or leave theta out to have it guessed."
+        "row (no log or root of a negative number, no overflow), or leave theta out to have it "
+        "guessed."
     )

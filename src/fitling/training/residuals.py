@@ -220,7 +220,8 @@ class Residuals:
         block = max(_ELEMENTS_IN_A_BLOCK // self.rows.size, 4 * self.size)
 
         def measure(theta: Array) -> Measurement:
-            factor, loss, y_squares = np.zeros((self.size + 1,) * 2), 0.0, 0.0
+            factor: Any = np.zeros((self.size + 1,) * 2)
+            loss = y_squares = 0.0
             for start in range(0, len(arrays[0]), block):
                 rows, terms, squares = rowwise(
                     [a[start : start + block] for a in arrays], [theta, *self.settings.values()]

@@ -71,7 +71,7 @@ class Sharing:
     @np.errstate(all="ignore")
     def fit(self) -> Outcomes:
         groups, usable, is_shared = self.groups, self.usable, self.is_shared
-        found = Outcomes.failed(*self.thetas.shape, Status.NOT_FINITE)
+        found = Outcomes.failed(len(self.thetas), len(is_shared), Status.NOT_FINITE)
         if not len(usable):
             return found
         points = groups.points[usable].sum()
@@ -102,7 +102,7 @@ class Sharing:
         return found
 
     def _inverses(self, profile: _Profile) -> tuple[Array, Array]:
-        """Each group's block of the whole problem's inverse, and which parameters are undetermined."""
+        """Each group's block of the whole inverse, and which parameters are undetermined."""
         own, is_shared = self.own, self.is_shared
         lengths = np.sqrt(np.diagonal(profile.searches.matrix.sum(axis=0))[:-1][is_shared])
         shared_inverse, is_blind = _pseudo_inverses(profile.reduced[None, :-1, :-1], lengths[None])

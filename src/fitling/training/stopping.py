@@ -12,7 +12,7 @@ from fitling.losses.problem import Meter
 
 
 class EarlyStopping:
-    """Watches several descents at once. Each parameter has a leading axis with one entry for each."""
+    """Watches several descents at once. Each parameter has a leading axis of descents."""
 
     def __init__(
         self, meter: Meter, patience: float, thetas: Sequence[Array], memory: float = 0

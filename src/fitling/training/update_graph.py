@@ -66,7 +66,7 @@ class UpdateGraph:
                 parameter, slope, rule, value, once=bool(self.slots)
             )
             if parameter in problem.bounds:
-                moved = np.clip(Traced(moved), *problem.bounds[parameter]).node
+                moved = Traced(moved).clip(*problem.bounds[parameter]).node
             self.slots.append(slots)
             changes += [(parameter, moved), *zip(slots, new_slots, strict=True)]
         self.loop = Loop(

@@ -83,7 +83,7 @@ def fuse(order: Iterable[Node], merges_totals: bool) -> list[Group]:
 
 
 def _settings_first(order: Iterable[Node]) -> list[Node]:
-    """Moves forward the work on lone numbers, such as rates, so that it splits no loop over arrays."""
+    """Moves forward the work on lone numbers, such as rates, so that it splits no array's loop."""
     settings: dict[Node, None] = {}
     others: dict[Node, None] = {}
     for node in order:

@@ -49,7 +49,7 @@ def object_code(module: ir.Module, target: Target) -> bytes:
         _machine(target) as machine,
     ):
         parsed.verify()
-        return machine.emit_object(parsed)  # type: ignore[no-any-return]
+        return machine.emit_object(parsed)
 
 
 class Library:

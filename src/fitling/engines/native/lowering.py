@@ -154,7 +154,7 @@ class Lowering:
         elif node.op is reduce:
             combine, axes = node.attrs
             result = tuple(axis for axis in result if axis not in axes)
-        lengths, strides = {}, []
+        lengths, strides = dict[int, int](), []
         for source, own in zip(node.inputs, labels, strict=True):
             lengths.update(zip(own, source.shape, strict=True))
             strides.append(dict(zip((*own, -1), self.place(source).strides, strict=False)))

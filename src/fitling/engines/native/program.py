@@ -38,7 +38,8 @@ _programs: OrderedDict[Hashable, Program] = OrderedDict()
 def program_for(loop: Loop, tiling: Tiling) -> Program:
     key = _structure(loop), tiling
     with compiling:
-        program = _programs[key] = _programs.pop(key, None) or Program(loop, tiling)
+        program = _programs[key] = _programs.get(key) or Program(loop, tiling)
+        _programs.move_to_end(key)
         if len(_programs) > _MOST_PROGRAMS:
             _programs.popitem(last=False)
     return program

@@ -188,7 +188,7 @@ class Steps:
     def lookup(
         self, lookups: Shape, table_shape: Shape, table_stride: int, *arrays: Access, adds: bool
     ) -> Step:
-        """The arrays are indices, table and values, with strides for the lookups, then for a row."""
+        """The arrays are indices, table and values, with strides for the lookups and a row."""
         outer = len(lookups)
         row, strides = coalesced(table_shape[1:], [array.strides[outer:] for array in arrays])
         arrays = tuple(

@@ -18,7 +18,7 @@ from fitling.engines.native.target import Target
 from fitling.graph.node import INT32, INT64
 
 ROUND, FUNCTION, YIELD = 0, 1, 2
-"""Fields of the board's first row. Each later row is a part's: its last claimed and finished rounds."""
+"""Fields of the board's first row. Each later row has a part's last claimed and finished round."""
 _CLAIMED, _FINISHED = 0, 8
 FIELDS_IN_A_ROW = 16
 CLOSED = -1
@@ -99,7 +99,7 @@ def define_share(module: ir.Module, target: Target) -> ir.Function:
 def define_assist(
     module: ir.Module, target: Target, mode: Callable[[Code], AbstractContextManager[None]]
 ) -> None:
-    """assist(job, part) takes work from the board until it is closed, in the leader's float mode."""
+    """assist(job, part) takes work from the board until it closes, in the leader's float mode."""
     with Code(module, target, "assist", POINTER, INDEX).body() as code, mode(code):
         job, own_part = Job(code, code.arguments[0]), code.arguments[1]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -67,5 +68,5 @@ def _row_number(dtype: DType, rows: int) -> tuple[Node, Node]:
     index = Traced(argument(0, dtype))
     whole = converted(index, INT32)
     is_good = (converted(whole, dtype) == index) & (whole >= -rows) & (whole < rows)
-    number = np.where(is_good, np.where(whole < 0, whole + rows, whole), 0)
-    return (~is_good).node, number.node  # type: ignore[attr-defined]
+    number: Any = np.where(is_good, np.where(whole < 0, whole + rows, whole), 0)
+    return (~is_good).node, number.node

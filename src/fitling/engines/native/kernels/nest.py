@@ -221,7 +221,7 @@ class _Block:
                 code.prefetch(code.advance(pointer, bytes_ahead), to_write=True)
 
     def _prefetch_next_rows(self, factors: Sequence[Cursor], step: Value) -> None:
-        """Hardware foresees neither a walk down a matrix's columns nor the jump to its next rows."""
+        """Hardware foresees neither a walk down columns nor the jump to the next rows."""
         code = self.setting.code
         for factor in filter(self._is_large, factors if self.row_axis is not None else ()):
             row_stride = factor.layout.strides[self.row_axis or 0]
