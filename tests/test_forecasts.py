@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import fitling as fl
@@ -109,3 +110,41 @@ def test_many_series_and_repeated_times():
     assert forecast.loc[forecast.site == "new", "forecast"].tolist() == [weekly(3).views[0]] * 3
     with pytest.raises(fl.FitlingError, match="2024-01-01 is repeated"):
         fl.Forecaster().fit(both, "day", "views")
+
+
+def test_one_tiny_last_value_does_not_blow_the_forecast_up():
+    values = 100 * np.exp(np.random.default_rng(0).normal(0.01, 0.03, 300).cumsum())
+    values[-1] = 1e-6
+    forecast = fl.Forecaster().fit(pd.DataFrame({"day": DAYS, "y": values})).predict(14)
+    assert abs(forecast["forecast"]).max() < 3 * values.max()
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        lambda y: pd.DataFrame({"day": DAYS, "y": y})[::-1],
+        lambda y: pd.Series(y, DAYS)[::-1],
+        lambda y: pd.DataFrame({"date": DAYS.strftime("%Y%m%d").astype(int), "y": y}),
+        lambda y: pd.DataFrame({"day": pd.array(DAYS.date, "date32[pyarrow]"), "y": y}),
+    ],
+)
+def test_the_dates_are_found_wherever_the_table_holds_them(table):
+    forecast = fl.Forecaster().fit(table(np.arange(300.0))).predict(2)
+    assert forecast["time"].tolist() == list(pd.date_range("2024-10-27", periods=2))
+    np.testing.assert_allclose(forecast["forecast"], [300, 301], atol=0.5)
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
+def test_hours_in_a_zone_continue_at_the_right_moment(convert):
+    hours = pd.date_range("2024-03-25", periods=301, freq="h", tz="Europe/Berlin")
+    table = convert(pd.DataFrame({"hour": hours[:-1], "y": np.arange(300.0)}))
+    assert fl.Forecaster().fit(table).predict(1)["time"][0] == hours[-1]
+
+
+def test_a_known_category_matches_in_any_case_and_a_new_one_is_refused():
+    is_sale = np.random.default_rng(0).random(300) < 0.2
+    table = pd.DataFrame({"event": np.where(is_sale, "sale", "plain"), "y": 10.0 + 5 * is_sale})
+    forecaster = fl.Forecaster().fit(table, target="y", known=["event"])
+    assert forecaster.predict(1, {"event": ["SALE"]})["forecast"][0] == pytest.approx(15, abs=0.3)
+    with pytest.raises(fl.FitlingError, match="'sail'"):
+        forecaster.predict(1, {"event": ["sail"]})

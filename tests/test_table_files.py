@@ -139,3 +139,30 @@ def test_options_settle_what_is_ambiguous(tmp_path):
     days, sizes, _ = read(tmp_path / "t.csv", style=Style(",", day_first=True))
 
     assert (days[0], sizes[0]) == (pd.Timestamp("2024-02-01"), 1.234)
+
+
+def frame_of(tmp_path, text):
+    (tmp_path / "table.txt").write_text(text)
+    with open_table(tmp_path / "table.txt", Options()) as file:
+        return file.frame()
+
+
+def test_numbers_may_be_set_apart_by_spaces(tmp_path):
+    frame = frame_of(tmp_path, "  x    y\n  1.5  2e3\n 10.0 -4\n")
+    assert frame.to_dict("list") == {"x": [1.5, 10], "y": [2000, -4]}
+
+
+def test_a_blank_line_in_a_single_column_is_a_gap(tmp_path):
+    frame = frame_of(tmp_path, 'y\n\n1\n\n3\n""\n5\n\n')
+    np.testing.assert_array_equal(frame["y"], [1, np.nan, 3, np.nan, 5])
+
+
+def test_consecutive_years_are_a_header(tmp_path):
+    assert list(frame_of(tmp_path, "2019,2020,2021\n1,5,2\n4,4,1\n")) == ["2019", "2020", "2021"]
+
+
+def test_two_digit_years_have_one_century_or_are_refused():
+    dates = column(pd.DataFrame({"day": ["13-Jan-70", "13/01/24"]}), "day").dates()
+    np.testing.assert_array_equal(dates, np.array(["1970-01-13", "2024-01-13"], "M8[us]"))
+    with pytest.raises(fl.FitlingError, match="century"):
+        column(pd.DataFrame({"day": ["13-Jan-50"]}), "day").dates()

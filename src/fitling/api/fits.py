@@ -154,7 +154,10 @@ class Fits:
         if by is None:
             return np.array([fit.predict(x) for fit in self])
         predictor = self._template.known_predictor()
-        rows, (groups, codes) = predictor.rows_of(x)[0], grouped(by)
+        rows = predictor.rows_of(x)[0]
+        groups, codes = grouped(by if np.ndim(by) else [by] * len(rows))
+        if len(codes) != len(rows):
+            raise FitlingError(f"x has {len(rows)} rows, but by has {len(codes)}.")
         predictions = np.full((len(rows), *predictor.model.output.shape), np.nan)
         order = np.argsort(codes, kind="stable")
         for group, own in zip(

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from fitling.api.remarks import remarks
 from fitling.api.result import Fit
 from fitling.api.setup import as_dicts, controls_for, given_values, with_bounds, with_fixed
@@ -73,8 +75,8 @@ def fit(
     start, held = with_fixed(recipe.start(data.x.shape[1:], theta), fixed)
     traced = recipe.traced(data.x.shape[1:], start)
     problem = DataProblem.of(traced, loss, data, held)
-    if isinstance(validation, float):
-        problem, held_out = split(problem, validation, controls.seed)
+    if isinstance(validation, float | np.floating):
+        problem, held_out = split(problem, float(validation), controls.seed)
         validation = held_out.data
     elif validation is not None:
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):

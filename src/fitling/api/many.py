@@ -60,6 +60,8 @@ def fit_many(
         name: as_numbers(values, name) for name, values in given.items() if values is not None
     }
     groups, data, codes = _from_rows(arrays) if by is None else _from_long_table(arrays, by)
+    if by is None and hasattr(y, "columns") and hasattr(y, "index") and y.index.is_unique:
+        groups = y.index.tolist()
     start, held = with_fixed(recipe.start(data.x.shape[1:], theta), fixed)
     check_names(shared, list(start), "shared")
     data, counts, statuses = _usable(data, codes, len(groups))

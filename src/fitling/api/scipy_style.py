@@ -27,7 +27,7 @@ from fitling.training.methods import Request, train
 from fitling.training.outcome import INTERRUPTED, Controls, Outcome
 from fitling.training.residuals import Residuals
 
-_POINTS_COMPARED = 64
+_POINTS_COMPARED = 10_000
 _CALLS_BEFORE_COMPILING = 12
 """After this many fits of one function, a loop is likely, and compiling has paid for itself."""
 _OPTIONS_THAT_ONLY_TUNE = {

@@ -7,14 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from fitling.cli.output import Result
-from fitling.errors import FitlingError
 from fitling.files.tables import Options, open_table
 from fitling.report import text
 from fitling.tasks.forecaster import Forecaster, as_rows
-from fitling.tasks.frames import column
 from fitling.tasks.series_model import TooShort
 
 
@@ -36,12 +32,11 @@ def forecast_file(
     if future:
         with open_table(future, replace(reading, skip=None)) as future_file:
             coming = future_file.frame()
-    time = time or _time_column(frame)
     forecast = forecaster.fit(frame, time, target, known, by, client).predict(horizon, coming)
     notes, backtest = (
         file.notes
         + ["No column of dates, so the rows count as consecutive steps; see --time."]
-        * (time is None),
+        * (forecaster.table.time is None),
         None,
     )
     try:
@@ -72,13 +67,3 @@ def forecast_file(
     return Result(
         lines, summary, forecaster, lambda path: forecaster.report(path, horizon, coming, backtest)
     )
-
-
-def _time_column(frame: pd.DataFrame) -> str | None:
-    dated = [name for name in frame.columns if column(frame, name).kind() == "date"]
-    if len(dated) > 1:
-        raise FitlingError(f"Several columns hold dates: {dated}. Choose one with --time.")
-    named = [
-        name for name in frame.columns if name.casefold() in ("time", "t", "year", "step", "period")
-    ]
-    return next(iter(dated or named[:1] * (len(named) == 1)), None)

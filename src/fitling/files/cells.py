@@ -19,13 +19,14 @@ MISSING_NUMBER = MISSING | {"none", "-", "--", "–", "—", ".", "..", "missing
 """Among numbers and dates these are gaps too. Among categories, "None" may well be one."""
 
 _MOSTLY = 0.9
-_FEW_ODD_VALUES = 3
+_FEW_ODD_VALUES = 20
 _GROUPING = " '’\u00a0\u202f\u2009"
 _CURRENCY = r"\s*[$€£¥₹]\s*"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _ZONE = r"(?:z|utc|[+-]\d\d(?::?\d\d)?)"
 _CLOCK = rf"(?:(?:,? |t)\s*\d{{1,2}}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]m)?\s*{_ZONE}?)?"
 _YEAR_LAST = re.compile(rf"(\d{{1,2}})([/.-])(\d{{1,2}})\2(\d{{4}}|\d\d)({_CLOCK})", re.I)
+_SHORT_YEAR = re.compile(rf"(\d{{1,2}}[ /.-](?:\d{{1,2}}|{_MONTH})[ /.-])(\d\d)({_CLOCK})", re.I)
 _OTHER_DATE = re.compile(
     rf"(?:[a-z]{{3,9}},? "
     rf")?(?:\d{{4}}([/.-])\d{{1,2}}\1\d{{1,2}}|[12]\d{{3}}[/-]\d{{1,2}}|\d{{1,2}}/[12]\d{{3}}"
@@ -104,6 +105,8 @@ class Column:
     """A column's distinct cells, and which of them each row holds."""
 
     def __init__(self, series: pd.Series, style: Style) -> None:
+        if series.dtype.kind == "M" and isinstance(series.dtype, pd.ArrowDtype):
+            series = pd.to_datetime(series.astype(object))
         self.series, self.style, self.name = series, style, str(series.name)
         self.is_numeric = series.dtype.kind in "iufb"
         self.is_dated = series.dtype.kind == "M" or isinstance(series.dtype, pd.PeriodDtype)
@@ -200,7 +203,7 @@ class Column:
             return self.series.dt.to_timestamp().to_numpy("datetime64[us]")
         if self.is_dated:
             clock = self.series.dt
-            in_utc = in_utc_if_hourly and clock.tz is not None and clock.hour.nunique() > 1
+            in_utc = in_utc_if_hourly and self.has_shifting_clock()
             return (clock.tz_convert(None) if in_utc else clock.tz_localize(None)).to_numpy(
                 "datetime64[us]"
             )
@@ -208,21 +211,26 @@ class Column:
         for position, text in enumerate(texts):
             if text and not is_date(text):
                 self._refuse(position, "which is not a date like the rest. Mend or empty that cell")
-        texts = self._with_year_first(texts)
-        zones = {
-            zone[1]
-            for text in texts
-            if (zone := re.search(rf":\d\d(?:\.\d+)?\s*({_ZONE})$", text, re.I))
-        }
+        texts = self._with_year_first(self._with_centuries(texts))
+        in_utc = self.has_shifting_clock()
         spelt = pd.Series([text or None for text in texts], dtype=object)
-        moments = pd.to_datetime(spelt, format="ISO8601", errors="coerce", utc=len(zones) > 1)
+        moments = pd.to_datetime(spelt, format="ISO8601", errors="coerce", utc=in_utc)
         if (moments.isna() & spelt.notna()).any():
-            moments = pd.to_datetime(spelt, format="mixed", errors="coerce", utc=len(zones) > 1)
+            moments = pd.to_datetime(spelt, format="mixed", errors="coerce", utc=in_utc)
         if (is_wrong := (moments.isna() & spelt.notna()).to_numpy()).any():
             self._refuse(
                 int(np.argmax(is_wrong)), "which is not a real date. Mend or empty that cell"
             )
         return self._by_row(moments.dt.tz_localize(None).to_numpy("datetime64[us]"), "NaT")
+
+    def has_shifting_clock(self) -> bool:
+        """Whether the cells are times of day whose offset from UTC may change."""
+        if self.series.dtype.kind == "M":
+            return self.series.dt.tz is not None and self.series.dt.hour.nunique() > 1
+        if self.is_numeric:
+            return False
+        zones = (re.search(rf":\d\d(?:\.\d+)?\s*({_ZONE})$", text, re.I) for text in self.texts)
+        return len({zone[1] for zone in zones if zone}) > 1
 
     def day_first(self) -> bool | None:
         """Whether the dates put the day before the month, where they or the style say."""
@@ -232,6 +240,15 @@ class Column:
         if any(int(match[1]) > 12 or match[2] == "." for match in found):
             return True
         return False if any(int(match[3]) > 12 for match in found) else None
+
+    def _with_centuries(self, texts: list[str]) -> list[str]:
+        rewritten = list(texts)
+        for position, text in enumerate(texts):
+            if match := _SHORT_YEAR.fullmatch(text):
+                if 45 <= (year := int(match[2])) <= 68:
+                    self._refuse(position, "whose century is unclear. Write the years in full")
+                rewritten[position] = f"{match[1]}{year + (1900 if year > 68 else 2000)}{match[3]}"
+        return rewritten
 
     def _with_year_first(self, texts: list[str]) -> list[str]:
         day_first, rewritten = self.day_first(), list(texts)
@@ -246,7 +263,6 @@ class Column:
                         "dates",
                     )
                 day, month = (first, second) if day_first else (second, first)
-                year += 0 if year > 99 else 1900 if year > 68 else 2000
                 rewritten[position] = (
                     f"{year}-{month:02}-{day:02}{match[5]}" if month <= 12 else "?"
                 )

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import csv
 import itertools
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from fitling.errors import FitlingError
@@ -68,6 +69,31 @@ def layout_of(
         decimal_mark_shown_by(cells),
         max(usual - width, 0),
     )
+
+
+def is_cut_by_spaces(lines: Sequence[str]) -> bool:
+    """Whether rows are numbers set apart by spaces, as instruments and `np.savetxt` write them."""
+    rows = [line.strip() for line in lines[len(lines) // 2 :][:50] if line.strip()]
+    return (
+        not any("\t" in row or "," in row for row in rows)
+        and all(all(map(is_value, row.split())) for row in rows)
+        and not all(map(is_value, rows))
+    )
+
+
+def with_tabs(line: str) -> str:
+    return "\t".join(line.split()) + "\n"
+
+
+def with_blanks_as_gaps(lines: Iterable[str]) -> Iterator[str]:
+    """In a single column, a blank line between two values is an empty cell."""
+    blanks, has_begun = 0, False
+    for line in lines:
+        if line.strip() in ("", '""'):
+            blanks += has_begun
+        else:
+            yield "NA\n" * blanks + line
+            blanks, has_begun = 0, True
 
 
 def _rows(lines: Sequence[str], separator: str) -> list[tuple[list[str], int]]:
@@ -143,12 +169,16 @@ def _is_words_above_values(row: Sequence[str], below: Sequence[list[str]]) -> bo
 
 def _is_header(row: list[str], below: Sequence[list[str]]) -> bool:
     if cells := _above_values(row, below):
-        # Names that are only the columns' numbers are what pandas writes for an array.
-        return not all(map(is_value, cells)) or (
-            len(row) > 2 and row == list(map(str, range(len(row))))
-        )
+        return not all(map(is_value, cells)) or _counts_columns_or_years(cells)
     columns = itertools.zip_longest(*below, fillvalue="")
     return sum(cell in column for cell, column in zip(row, columns, strict=False)) <= len(row) / 2
+
+
+def _counts_columns_or_years(cells: Sequence[str]) -> bool:
+    """Pandas names an array's columns 0, 1, 2, and a wide table names its own by year."""
+    if len(cells) < 3 or not re.fullmatch(r"0|(19|20)\d\d", cells[0]):
+        return False
+    return list(cells) == [str(int(cells[0]) + k) for k in range(len(cells))]
 
 
 def _distinct(names: list[str]) -> list[str]:

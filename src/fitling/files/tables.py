@@ -8,9 +8,8 @@ import csv
 import glob
 import gzip
 import itertools
-import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
@@ -21,7 +20,7 @@ import pandas as pd
 from fitling.errors import FitlingError, suggest
 from fitling.files.atomic import PathLike
 from fitling.files.cells import MISSING_NUMBER, Style
-from fitling.files.layout import layout_of
+from fitling.files.layout import is_cut_by_spaces, layout_of, with_blanks_as_gaps, with_tabs
 
 MOST_COLUMNS = 10_000
 _LINES_LOOKED_AT, _CHARACTERS_LOOKED_AT = 300, 2**21
@@ -92,7 +91,7 @@ class TableFile:
             )
         elif suffix in (".jsonl", ".ndjson", ".json"):
             with self._text() as file:
-                copy = self._copied([], file)
+                copy = self._copied(file)
             self._open_typed(
                 self.database.read_json(
                     str(copy),
@@ -121,12 +120,11 @@ class TableFile:
         opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
         return opener(self.path, "rt", encoding="utf-8-sig" if is_utf8 else self.options.encoding)
 
-    def _copied(self, lines: Sequence[str], rest: IO[str]) -> Path:
+    def _copied(self, texts: Iterable[str]) -> Path:
         """DuckDB gets a copy in UTF-8 with one kind of line end, and nothing above the data."""
         path = self._folder / "rows"
         with path.open("w", encoding="utf-8", newline="\n") as copy:
-            copy.writelines(lines)
-            shutil.copyfileobj(rest, copy, 2**20)
+            copy.writelines(texts)
         return path
 
     def _sheet_as_text(self) -> Path:
@@ -167,6 +165,9 @@ class TableFile:
 
     def _open_text(self, file: IO[str], separator: str | None = None) -> None:
         lines = self._first_lines(file)
+        rest: Iterable[str] = iter(lambda: file.read(2**20), "")
+        if is_cut_by_spaces(lines):
+            lines, rest, separator = list(map(with_tabs, lines)), map(with_tabs, file), "\t"
         layout = layout_of(lines, self.options.header, self.options.skip, separator)
         self.names, width = layout.names, len(layout.names)
         self._check_width()
@@ -179,7 +180,12 @@ class TableFile:
         self.style = replace(self.style, decimal=decimal, points_may_group=layout.separator == ";")
         # Spare columns catch the cells of a row that is too long, and NULL marks one too short.
         slots = [f"c{k}" for k in range(width + layout.extra_cells + 2)]
-        copy = self._copied(lines[layout.first_line :], file)
+        below = lines[layout.first_line :]
+        copy = self._copied(
+            with_blanks_as_gaps(itertools.chain(below, file))
+            if width == 1
+            else itertools.chain(below, rest)
+        )
         self.database.read_csv(
             str(copy),
             header=False,

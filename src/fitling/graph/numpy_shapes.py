@@ -41,7 +41,7 @@ def _rearranging(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def rewrite(a: Any, *arguments: Any, **options: Any) -> Any:
         # Positions count from 1, so that the zeros which np.triu or np.diag add stand out.
-        positions = function(np.arange(1, a.size + 1).reshape(a.shape), *arguments, **options)
+        positions = function(np.arange(1, a.node.size + 1).reshape(a.shape), *arguments, **options)
         index = constant(np.maximum(positions - 1, 0), INT32)
         moved = a.like(lookup.take(a.flatten().node, index))
         return moved if np.all(positions) else np.where(positions > 0, moved, 0)
@@ -69,7 +69,7 @@ for _rewriter, _names in _REWRITERS.items():
 REWRITES.update(
     shape=lambda a: a.shape,
     ndim=lambda a: a.ndim,
-    size=lambda a, axis=None: np.size(_hollow(a), axis),
+    size=lambda a, axis=None: a.size if axis is None else a.shape[axis],
     copy=lambda a: a,
     real=lambda a: a,
     zeros_like=lambda a, dtype=None, shape=None: _full_like(a, 0, dtype, shape),
@@ -152,7 +152,8 @@ def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     a, v = as_floats([a, v])
     if len(v) > len(a):
         raise Untraceable("np.correlate and np.convolve trace with the longer array first.")
-    margins = {"valid": 0, "same": (len(v) // 2, (len(v) - 1) // 2), "full": len(v) - 1}[mode]
+    last = len(v) - 1
+    margins = {"valid": (0, 0), "same": (len(v) // 2, last // 2), "full": (last, last)}[mode]
     return _sliding_window_view(np.pad(a, margins), len(v)) @ v
 
 

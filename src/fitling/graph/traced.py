@@ -19,6 +19,7 @@ REWRITES: dict[str, Callable[..., Any]] = {}
 """NumPy's functions and ufuncs, by name, written in terms of primitives."""
 
 on_constant: ContextVar[Callable[[Node], None] | None] = ContextVar("on_constant", default=None)
+refusals: ContextVar[list[str] | None] = ContextVar("refusals", default=None)
 in_model: ContextVar[bool] = ContextVar("in_model", default=False)
 """Whether a model is being traced. A loss, unlike a model, may well sum a single number."""
 
@@ -61,6 +62,13 @@ _FUNCTIONS_AS_METHODS = frozenset(
 
 class Untraceable(FitlingError):
     """The function is valid NumPy, but not in a form that can be recorded."""
+
+
+def _refuse(message: str) -> NoReturn:
+    """The refusal is also noted, since the user's own `except` would hide it and take a branch."""
+    if (noted := refusals.get()) is not None:
+        noted.append(message)
+    raise Untraceable(message)
 
 
 def rewrites(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -150,6 +158,9 @@ class Traced:
 
     @property
     def size(self) -> int:
+        is_lone_number = self.node.op is placeholder and self.node.per_example and not self.shape
+        if is_lone_number and in_model.get():
+            raise Untraceable(ONE_EXAMPLE)
         return self.node.size
 
     @property
@@ -191,14 +202,14 @@ class Traced:
         )
 
     def __bool__(self) -> NoReturn:
-        raise Untraceable(
+        _refuse(
             f"This condition depends on {self._origin()}, so it can change during the fit, but "
             "Python picks a branch only once. Write np.where(condition, if_true, if_false) to keep "
             "both; np.maximum and np.minimum for max and min; & and | for `and` and `or`."
         )
 
     def __float__(self) -> NoReturn:
-        raise Untraceable(
+        _refuse(
             f"This needs a plain number, but the value depends on {self._origin()}. Use NumPy's "
             "functions (np.exp for math.exp), drop float() and int(), and build arrays with "
             "np.stack rather than by assigning to their elements."

@@ -14,7 +14,15 @@ import numpy as np
 
 from fitling.errors import FitlingError
 from fitling.graph.node import Node
-from fitling.graph.traced import Traced, Untraceable, converted, in_model, lift, on_constant
+from fitling.graph.traced import (
+    Traced,
+    Untraceable,
+    converted,
+    in_model,
+    lift,
+    on_constant,
+    refusals,
+)
 
 _LIBRARY_FOLDERS = (str(Path(__file__).parents[1]), str(Path(np.__file__).parent))
 _TRIES_AT_CATCHING_CHANCE = 40
@@ -49,8 +57,12 @@ def record(
     run: Callable[[], list[Node]], function: Callable[..., Any], once: bool = False
 ) -> list[Node]:
     """What `run` makes by calling the user's function, checked to be the same every time."""
+    noted: list[str] = []
+    token = refusals.set(noted)
     try:
         nodes = run()
+        if noted:
+            raise Untraceable(noted[0])
         # NumPy's protocols never see np.random, but a graph that differs when made again shows it.
         mentions_chance = "random" in getattr(getattr(function, "__code__", None), "co_names", ())
         for _ in range(_TRIES_AT_CATCHING_CHANCE if mentions_chance else 0 if once else 1):
@@ -64,6 +76,8 @@ def record(
         frames = reversed(list(traceback.walk_tb(error.__traceback__)))
         kind = Untraceable if isinstance(cause, Untraceable | TypeError) else FitlingError
         raise kind(f"{_users_line(frames)}{cause}") from error
+    finally:
+        refusals.reset(token)
     raise Untraceable(
         f"{_line_that_varies(run, function)}This gives another value on each call, as np.random "
         "does, and a fit needs a fixed function. Draw the numbers once, outside the function, and "

@@ -20,6 +20,8 @@ def column_names(x: Any) -> tuple[str, ...] | None:
 
 def by_name(x: Any, names: Sequence[str] | None) -> Any:
     """A table's columns in the given order. An array is taken as it is."""
+    if names and hasattr(x, "iloc") and x.ndim == 1 and names[0] in x.index:
+        x = x.to_dict()  # One row of a pandas frame.
     present = column_names(x)
     if names is None or present is None or (tuple(names) == present and not isinstance(x, Mapping)):
         return x

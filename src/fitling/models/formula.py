@@ -163,7 +163,7 @@ class Formula:
                     f"The formula's {name!r} is nearly the column {near!r}. Spell it as the column "
                     "is spelt, or give it a starting value if it is a parameter."
                 )
-        return [name for name in self.names if name in columns]
+        return [column for column in columns if column in self.names]
 
     def bound_to(
         self, inputs: Sequence[str], is_table: bool

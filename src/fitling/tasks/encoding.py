@@ -108,7 +108,7 @@ class Encoding:
                 features += date_features(_days(cells))
             else:
                 labels = cells.labels()
-                features.append(_codes(labels, source.levels))
+                features.append(category_codes(labels, source.levels))
                 if count := int(np.sum((features[-1] == UNKNOWN) & pd.notna(labels))):
                     unknown[source.name] = count
         # With no column in use, one of zeros stands in, and the model is the constant guess.
@@ -125,7 +125,7 @@ class Encoding:
         return cls(sources, dict(record["dropped"]))
 
 
-def _codes(labels: Array, levels: Sequence[str]) -> Array:
+def category_codes(labels: Array, levels: Sequence[str]) -> Array:
     """A label that differs from a level only in letter case counts as that level."""
     positions, distinct = pd.factorize(labels)
     exact = {level: code for code, level in enumerate(levels, 1)}

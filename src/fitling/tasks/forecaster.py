@@ -22,9 +22,8 @@ from fitling.graph.node import Array
 from fitling.report import text
 from fitling.report.page import Page
 from fitling.tasks.backtest import Backtest, look_ahead
-from fitling.tasks.frames import as_frame
 from fitling.tasks.series_model import Choices, Series, SeriesModel, TooShort
-from fitling.tasks.series_table import SeriesTable, prefix
+from fitling.tasks.series_table import SeriesTable, prefix, series_frame
 
 MOST_STEPS_AHEAD = 10_000
 _MOST_ROWS_IN_A_PAGE = 200
@@ -77,8 +76,8 @@ class Forecaster:
         by: str | None = None,
         client: Any = None,
     ) -> Self:
-        """Without `time`, the rows are taken as consecutive steps. `by` names each row's series."""
-        frame, known = as_frame(table), [known] if isinstance(known, str) else known or ()
+        """`time` defaults to the table's dates, or else the rows' order. `by` names each series."""
+        frame, known = series_frame(table), [known] if isinstance(known, str) else known or ()
         if frame.empty:
             raise FitlingError("The table is empty.")
         reading = SeriesTable.of(frame, time, target, known, by)
@@ -112,7 +111,7 @@ class Forecaster:
         """Columns time, forecast, lower and upper. `future` has the known columns' values."""
         self._check(horizon, level)
         table, parts = self.table, []
-        futures = {} if future is None or not table.known else table.by_label(as_frame(future))
+        futures = {} if future is None or not table.known else table.by_label(series_frame(future))
         for group, model in self._models.items():
             own = futures.get(label_of(group), futures.get(None))
             found = model.forecast(horizon, table.coming(group, model.series, horizon, own), level)

@@ -42,6 +42,9 @@ def as_frame(table: Any) -> pd.DataFrame:
 def _as_series(column: Any) -> pd.Series:
     import narwhals
 
+    if zone := getattr(column.dtype, "time_zone", None):
+        in_utc = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        return pd.Series(in_utc.to_numpy()).dt.tz_localize("UTC").dt.tz_convert(zone)
     is_category = column.dtype in (narwhals.Categorical, narwhals.Enum)
     return pd.Series(column.to_numpy(), dtype="category" if is_category else None)
 

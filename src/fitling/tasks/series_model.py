@@ -38,7 +38,7 @@ class Choices:
     controls: Controls
     theta: Any = None
     may_be_naive: bool = False
-    """Whether a series too short for any model repeats its last value, rather than being refused."""
+    """Whether a series too short for any model repeats its last value, and is not refused."""
 
 
 class Forecast(NamedTuple):
@@ -259,7 +259,7 @@ def _plans(series: Series, choices: Choices) -> list[tuple[Design, bool, Any]]:
         ]
     if choices.model not in (None, "linear", "network"):
         return [(Design(lag_sets[0][::-1], (), False, False), False, choices.model)]
-    logs = [False, True] if np.nanmin(series.values) > 0 else [False]
+    logs = [False, True] if _suits_logs(series.filled) else [False]
     plans: list[tuple[Design, bool, Any]] = []
     if choices.model != "network":
         for lags in lag_sets:
@@ -273,6 +273,14 @@ def _plans(series: Series, choices: Choices) -> list[tuple[Design, bool, Any]]:
     if choices.model == "network" or (choices.model is None and count >= _LEAST_ROWS_FOR_A_NETWORK):
         plans.append((Design(lag_sets[-1][::-1], seasons, False, True), False, "network"))
     return plans
+
+
+def _suits_logs(values: Array) -> bool:
+    """A value near zero is a huge jump in logarithms, which a forecast from there would magnify."""
+    if len(values) < 2 or values.min() <= 0:
+        return False
+    plain, in_logs = abs(np.diff(values)), abs(np.diff(np.log(values)))
+    return bool(in_logs.max() * plain.mean() <= 2 * plain.max() * in_logs.mean())
 
 
 def _fitted(

@@ -13,9 +13,12 @@ from fitling.errors import FitlingError
 from fitling.files.cells import Column, label_of
 from fitling.files.tables import find_column, name_key
 from fitling.graph.node import Array
-from fitling.tasks.frames import column, finite_numbers
+from fitling.tasks.encoding import UNKNOWN, category_codes
+from fitling.tasks.frames import as_frame, column, finite_numbers
 from fitling.tasks.series_model import Series
 from fitling.tasks.timeline import Timeline, shown
+
+_NAMES_OF_TIME = ("time", "date", "t", "year", "step", "period")
 
 
 def prefix(group: Any) -> str:
@@ -35,6 +38,7 @@ class SeriesTable:
     """The values of each known column that is a category."""
     day_first: bool | None
     timeline: Timeline
+    in_utc: bool = False
 
     @classmethod
     def of(
@@ -47,6 +51,7 @@ class SeriesTable:
     ) -> SeriesTable:
         names = list(frame.columns)
         time, by = (None if name is None else find_column(str(name), names) for name in (time, by))
+        time = time or _time_column(frame, but=[target, by, *known])
         if target is None and len(names) != 1 + bool(time):
             raise FitlingError(f"Name the column to forecast with target=, from {names[:20]}.")
         target = next(name for name in names if name != time) if target is None else target
@@ -62,7 +67,10 @@ class SeriesTable:
         levels = {cells.name: sorted(set(cells.labels()) - {None}) for cells in categories}
         day_first = column(frame, time).day_first() if time else None
         table = cls(time, target, known, by, levels, day_first, Timeline("number", 0, 1))
-        return replace(table, timeline=Timeline.of(table._times(frame))) if time else table
+        if not time:
+            return table
+        in_utc = column(frame, time).has_shifting_clock()
+        return replace(table, timeline=Timeline.of(table._times(frame)), in_utc=in_utc)
 
     def series_in(self, frame: pd.DataFrame) -> dict[Any, Series]:
         cells = np.column_stack([finite_numbers(column(frame, self.target)), self._known_in(frame)])
@@ -124,8 +132,11 @@ class SeriesTable:
 
     def labelled(self, group: Any, **columns: Any) -> pd.DataFrame:
         """A result's rows for one series, with its group first where there are groups."""
-        name = f"{self.by}_" if self.by in columns else self.by
-        return pd.DataFrame({name: group, **columns} if self.by else columns)
+        if self.in_utc and "time" in columns:
+            columns["time"] = pd.to_datetime(columns["time"], utc=True)
+        if self.by:
+            columns = {self.by + "_" * (self.by in columns): group, **columns}
+        return pd.DataFrame(columns)
 
     def shown(self, step: int) -> str:
         return shown(self.timeline.times(np.array([step]))[0])
@@ -133,10 +144,16 @@ class SeriesTable:
     def _times(self, frame: pd.DataFrame) -> Array:
         assert self.time
         cells = column(frame, self.time, self.day_first)
-        is_number = cells.kind() == "number"
-        return _without_gaps(
-            cells, finite_numbers(cells) if is_number else cells.dates(in_utc_if_hourly=True)
-        )
+        if cells.kind() != "number":
+            return _without_gaps(cells, cells.dates(in_utc_if_hourly=True))
+        numbers = _without_gaps(cells, finite_numbers(cells))
+        for spelling, year_place in (("%Y%m%d", 10_000), ("%Y%m", 100)):
+            if (abs(numbers // year_place - 2000) < 200).all() and not (numbers % 1).any():
+                digits = numbers.astype(np.int64).astype(str)
+                dates = pd.to_datetime(digits, format=spelling, errors="coerce")
+                if not dates.hasnans:
+                    return dates.to_numpy("datetime64[us]")
+        return numbers
 
     def _steps_in(self, frame: pd.DataFrame) -> Array | None:
         is_timed = self.time and _has_column(frame, self.time)
@@ -146,11 +163,15 @@ class SeriesTable:
         parts = [np.empty((len(frame), 0))]
         for name in self.known:
             if name in self.levels:
-                labels, levels = (
-                    column(frame, name).labels()[:, None],
-                    np.array(self.levels[name], object),
-                )
-                parts.append(np.where(pd.isna(labels), np.nan, labels == levels))
+                labels, levels = column(frame, name).labels(), self.levels[name]
+                codes, is_empty = category_codes(labels, levels), pd.isna(labels)
+                if (is_new := (codes == UNKNOWN) & ~is_empty).any():
+                    raise FitlingError(
+                        f"The column {name!r} holds {labels[is_new][0]!r}, whose effect is not "
+                        f"known: the past has only {levels[:20]}."
+                    )
+                is_level = codes[:, None] == 1 + np.arange(len(levels))
+                parts.append(np.where(is_empty[:, None], np.nan, is_level))
             else:
                 parts.append(finite_numbers(column(frame, name))[:, None])
         return np.hstack(parts)
@@ -170,6 +191,25 @@ class SeriesTable:
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> SeriesTable:
         return cls(**{**record, "timeline": Timeline(**record["timeline"])})
+
+
+def series_frame(table: Any) -> pd.DataFrame:
+    """The table as a frame, with an index of dates as one of its columns."""
+    frame = as_frame(table)
+    name = str(frame.index.name or "time")
+    is_dated = isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex)
+    return frame.reset_index(names=name) if is_dated and name not in frame.columns else frame
+
+
+def _time_column(frame: pd.DataFrame, but: Sequence[str | None]) -> str | None:
+    taken = {name_key(str(name)) for name in but if name is not None}
+    names = [name for name in frame.columns if name_key(name) not in taken]
+    dated = [name for name in names if column(frame, name).kind() == "date"]
+    if len(dated) > 1:
+        raise FitlingError(f"Several columns hold dates: {dated}. Choose one with time (--time).")
+    named = [name for name in names if name.casefold() in _NAMES_OF_TIME]
+    found = dated or named
+    return found[0] if len(found) == 1 and frame.shape[1] > 1 else None
 
 
 def _has_column(frame: pd.DataFrame, name: str) -> bool:

@@ -37,6 +37,16 @@ class TableRun:
     notes: list[str]
 
 
+def _usual_spellings(labels: Array) -> dict[str, str]:
+    """Yes, yes and YES are one class. In a short code, such as a genotype, case may matter."""
+    rarest_first = pd.Series(labels).value_counts().index[::-1]
+    return {
+        label.casefold(): label
+        for label in rarest_first
+        if len(label) > 2 or label.casefold() == "no"
+    }
+
+
 class TableJob:
     def __init__(
         self, file: TableFile, target: str, drop: Sequence[str], task: str | None, seed: int
@@ -63,6 +73,7 @@ class TableJob:
             )
         self.is_numeric = cells.kind() == "number" or task == "regression"
         self.task = task or "regression"
+        self.spellings = {} if self.is_numeric else _usual_spellings(cells.labels())
         distinct = np.unique(self._split(sample)[1])
         if task is None and (not self.is_numeric or len(distinct) <= 2):
             self.task = "classification"
@@ -89,7 +100,10 @@ class TableJob:
     def _split(self, frame: pd.DataFrame) -> Rows:
         cells = column(frame, self.target)
         y = finite_numbers(cells) if self.is_numeric else cells.labels()
-        return frame.loc[pd.notna(y)], y[pd.notna(y)]
+        frame, y = frame.loc[pd.notna(y)], y[pd.notna(y)]
+        if self.spellings:
+            y = np.array([self.spellings.get(label.casefold(), label) for label in y], object)
+        return frame, y
 
     def _rows(self, frame: pd.DataFrame) -> Rows:
         """The rows that have a target, and their targets."""
@@ -158,13 +172,13 @@ class TableJob:
             if self.task == "classification":
                 classes_in(y)
                 order = order[np.argsort(y[order], kind="stable")]
-                order = order[
-                    np.append(False, y[order][1:] == y[order][:-1])
-                ]  # Each class keeps a row.
+                # Each class keeps a row.
+                order = order[np.append(False, y[order][1:] == y[order][:-1])]
             is_held_out = np.isin(np.arange(len(y)), order[:: round(1 / _HELD_OUT)])
-            if not is_held_out.any():
+            if len(order) < len(y) / 2:
                 raise FitlingError(
-                    f"Every row has another value of {self.target!r}, so it is no set of classes."
+                    f"Most rows have their own value of {self.target!r}, so it is no set of "
+                    "classes."
                 )
             training, held_out = (
                 (frame[~is_held_out], y[~is_held_out]),

@@ -24,13 +24,18 @@ def linear_parameters(prediction: Node, parameters: Sequence[Node]) -> list[Node
     """Parameters that enter jointly linearly, so can be solved for. In a*b*x only one does."""
     order, linear = in_order([prediction]), list[Node]()
     for parameter in parameters:
-        degree = dict.fromkeys([*linear, parameter], 1)
-        for node in order:
-            if any(degrees := [degree.get(source, 0) for source in node.inputs]):
-                degree[node] = _degree(node, degrees)
-        if degree.get(prediction, 0) <= 1:
+        if degrees_in([*linear, parameter], order).get(prediction, 0) <= 1:
             linear.append(parameter)
     return linear
+
+
+def degrees_in(variables: Sequence[Node], order: Sequence[Node]) -> dict[Node, int]:
+    """For each node that depends on the variables: 1 if it is linear in them, and more if not."""
+    degree = dict.fromkeys(variables, 1)
+    for node in order:
+        if any(degrees := [degree.get(source, 0) for source in node.inputs]):
+            degree[node] = _degree(node, degrees)
+    return degree
 
 
 def _degree(node: Node, degrees: list[int]) -> int:

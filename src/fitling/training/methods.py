@@ -78,9 +78,9 @@ def train(
     if isinstance(optimizer, LevenbergMarquardt):
         if not isinstance(problem, DataProblem):
             raise FitlingError("Levenberg-Marquardt needs a model and data. Use fl.lbfgs().")
-        return _by_least_squares(problem, given, request, controls)
+        return _validated(_by_least_squares(problem, given, request, controls), request, controls)
     if isinstance(optimizer, LBFGS):
-        return _by_lbfgs(problem, given, request, controls)
+        return _validated(_by_lbfgs(problem, given, request, controls), request, controls)
     theta = _start(problem, given, request, controls)
     if optimizer is None or not request.length:
         return _by_chosen_descent(problem, theta, request, controls)
@@ -91,6 +91,16 @@ def train(
     )
     (outcome,) = Descent(problem, [theta], course, controls).run()
     _check_has_not_exploded(problem, outcome)
+    return outcome
+
+
+def _validated(outcome: Outcome, request: Request, controls: Controls) -> Outcome:
+    """A fit of all the rows at once has no early stop, so the held-out rows only measure it."""
+    if request.validation:
+        loss = Meter(request.validation, controls.hardware).loss(outcome.theta)
+        outcome.history["validation"] = np.full(len(outcome.history["loss"]), np.nan)
+        outcome.history["validation"][-1:] = loss
+        outcome.notes.append(f"The validation loss is {loss:.4g}.")
     return outcome
 
 
@@ -109,12 +119,14 @@ def _choose(
     problem: Problem, given: Mapping[Node, Array], request: Request
 ) -> LBFGS | LevenbergMarquardt | None:
     """A method that takes all the rows at once, or None for a descent in batches."""
-    if request.is_block or request.batch_size or request.validation:
+    if request.is_block:
         return None
     if not isinstance(problem, DataProblem):
         return LBFGS()
     has_start = (
-        len(given) == len(problem.parameters) and problem.size <= _MOST_PARAMETERS_FOR_WHOLE_STEPS
+        len(given) == len(problem.parameters)
+        and problem.size <= _MOST_PARAMETERS_FOR_WHOLE_STEPS
+        and not (request.batch_size or request.validation)
     )
     if not (has_start or _is_searchable(problem)):
         return None

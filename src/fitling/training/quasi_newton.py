@@ -15,7 +15,8 @@ from fitling.training.outcome import INTERRUPTED, Controls, Outcome, history_of
 
 _MOST_UPDATES = 5000
 _USUAL_UPDATES = 150
-_MOST_RESTARTS = 3
+_MOST_RESTARTS = 6
+_MOST_PROBES = 50
 
 
 def minimize_by_lbfgs(
@@ -32,7 +33,7 @@ def minimize_by_lbfgs(
     least = first_loss = meter.loss(theta)
     if not np.isfinite(least):
         raise not_finite_at_start()
-    scale = np.ones_like(best) if scales is None else scales
+    scale = np.ones(len(best)) * (1 if scales is None else scales)
     losses: list[float] = []
 
     def measure(scaled: Array, unit: float) -> tuple[float, Array]:
@@ -49,6 +50,24 @@ def minimize_by_lbfgs(
     def note_progress(intermediate_result: Any) -> None:
         losses.append(least)
         controls.progress(len(losses), planned, least)
+
+    def rescale_what_was_overlooked() -> bool:
+        """A parameter far larger than its scale has a slope too slight for L-BFGS to follow."""
+        slopes, before = measure(best / scale, abs(least) or 1.0)[1], least
+        for k in np.flatnonzero(slopes)[:_MOST_PROBES]:
+            step, trial, known = 0.1 * scale[k] / slopes[k], best.copy(), least
+            trial[k] -= step
+            with np.errstate(all="ignore"):
+                measure(np.clip(trial, lower, upper) / scale, 1.0)
+            if least < known - 1e-3 * abs(known):
+                scale[k] = abs(step)
+        return least < before - 1e-3 * abs(before)
+
+    def is_in_a_hollow() -> bool:
+        steps = 1e-3 * scale * np.random.default_rng(controls.seed).normal(size=(8, len(best)))
+        nearby = np.clip(best + np.vstack([steps, -steps]), lower, upper)
+        rises = np.array([meter.loss(problem.unflattened(point)) for point in nearby]) - least
+        return bool((rises > 0).any() and not (rises < 0).any())
 
     lower, upper = problem.limits()
     converged, message = False, f"Stopped at the limit of {planned:,} updates."
@@ -77,13 +96,13 @@ def minimize_by_lbfgs(
                 True,
                 f"The loss stopped falling after {counted(len(losses), 'update')}.",
             )
-            if before - least <= 1e-9 * abs(before):
+            if before - least <= 1e-9 * abs(before) and not rescale_what_was_overlooked():
                 break
     except KeyboardInterrupt:
         converged, message = False, INTERRUPTED
     if converged and abs(least) > 1e100 * max(abs(first_loss), 1):
         raise FitlingError("The loss diverged: it falls without bound. Give the parameters bounds.")
-    if converged and least == first_loss != 0:
+    if converged and least == first_loss != 0 and not is_in_a_hollow():
         converged, message = (
             False,
             "The fit is stuck at its start: no step from there lowers the loss.",

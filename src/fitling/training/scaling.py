@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from fitling.graph import elementwise as ew
 from fitling.graph.lookup import take
 from fitling.graph.node import Array, Node, in_order, placeholder
-from fitling.graph.reductions import contract, reduce
 from fitling.graph.traced import Traced, converted
-from fitling.graph.views import View, squeezed
+from fitling.graph.views import squeezed
 from fitling.losses.data import Data
 from fitling.losses.loss import Loss
 from fitling.models.model import Model
+from fitling.training.candidates import degrees_in, linear_parameters
 
 _MOST_ROWS = 100_000
 
@@ -34,7 +33,7 @@ def scaled(model: Model, loss: Loss, data: Data) -> Model:
     data = data.sample(_MOST_ROWS)
     x = Traced(placeholder("x", model.x.shape, data.x.dtype, per_example=True))
     inner = x
-    if not any(node.op is take and node.inputs[1].per_example for node in in_order([model.output])):
+    if _starts_linearly(model):
         centre, spread = centre_and_spread(data.x)
         inner = (x - centre) * np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
     inner = converted(inner, model.x.dtype)
@@ -42,13 +41,14 @@ def scaled(model: Model, loss: Loss, data: Data) -> Model:
     is_like_y = loss.targets != "classes" and squeezed(model.output.shape) == squeezed(
         data.y.shape[1:]
     )
-    if is_like_y and _ends_linearly(model.output):
+    is_rescaled = is_like_y and _ends_linearly(model)
+    if is_rescaled:
         centre, spread = centre_and_spread(data.y.reshape(len(data), *model.output.shape))
 
     def outside(output: Node) -> Node:
         result = converted(Traced(output), data.x.dtype) * spread
         # A mean count must stay positive.
-        is_count = loss.targets == "counts" and is_like_y and _ends_linearly(model.output)
+        is_count = loss.targets == "counts" and is_rescaled
         return (
             centre * np.exp(result / np.maximum(centre + spread, 1e-30))
             if is_count
@@ -58,8 +58,19 @@ def scaled(model: Model, loss: Loss, data: Data) -> Model:
     return model.fed_by(x.node, inner.node).with_outputs(outside)
 
 
-def _ends_linearly(node: Node) -> bool:
-    """Whether the last step is a sum. A final sigmoid or ReLU sets a range that must stay."""
-    while isinstance(node.op, View):
-        node = node.inputs[0]
-    return node.op in (ew.add, ew.subtract, ew.multiply, ew.divide, contract, reduce)
+def _starts_linearly(model: Model) -> bool:
+    """Whether x meets θ as it is. A logarithm, a threshold or a lookup needs x's own values."""
+    order = in_order([model.output])
+    learnt = degrees_in(list(model.parameters.values()), order)
+    return not any(
+        (degree > 1 and node not in learnt) or (node.op is take and node.inputs[1].per_example)
+        for node, degree in degrees_in([model.x], order).items()
+    )
+
+
+def _ends_linearly(model: Model) -> bool:
+    """Whether θ can stretch the output. A final softmax or ReLU sets a range that must stay."""
+    used = set(in_order([model.output]))
+    return bool(
+        linear_parameters(model.output, [p for p in model.parameters.values() if p in used])
+    )
