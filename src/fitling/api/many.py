@@ -89,10 +89,9 @@ def fit_many(
         solver = Groups(
             problem, np.stack([firsts, counts], axis=1)[is_fitted], controls, absolute_sigma
         )
-        found[is_fitted], engine = (
-            _solved(solver, given_values(problem, start), is_shared > 0),
-            solver.runner.engine,
-        )
+        solved = _solved(solver, given_values(problem, start), is_shared > 0)
+        found[slice(None) if is_fitted.all() else is_fitted] = solved
+        engine = solver.runner.engine
     template = _template(problem, start, engine, controls.hardware)
     return Fits(groups, counts, engine, found, template, (problem, firsts))
 

@@ -53,7 +53,7 @@ class Outcomes:
     freedoms: Array
     statuses: Array
 
-    def __setitem__(self, groups: Array, some: Outcomes) -> None:
+    def __setitem__(self, groups: Array | slice, some: Outcomes) -> None:
         for name, values in vars(self).items():
             values[groups] = getattr(some, name)
 
@@ -235,11 +235,8 @@ class Groups:
         statuses = np.where(np.isfinite(variances), Status.CONVERGED, Status.UNDETERMINED)
         statuses[~np.isfinite(searches.loss)] = Status.NOT_FINITE
         with np.errstate(invalid="ignore"):
-            covariances = np.where(
-                np.isfinite(variances)[:, None, None],
-                searches.inverse * variances[:, None, None],
-                np.inf,
-            )
+            covariances = searches.inverse * variances[:, None, None]
+        covariances[~np.isfinite(variances)] = np.inf
         found = Outcomes(
             searches.theta.copy(), searches.loss.copy(), covariances, variances, freedoms, statuses
         )
