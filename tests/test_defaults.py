@@ -68,3 +68,33 @@ def test_the_users_own_except_cannot_hide_a_branch():
 
     with pytest.raises(fl.FitlingError, match=r"np\.where"):
         fl.fit(model, X, X)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_hand_written_network_learns_from_columns_of_any_scale(is_transposed):
+    z = np.random.default_rng(0).normal(size=(1000, 3))
+    x, y = z * [1e-3, 1, 1e4] + [5, 2000, 0], abs(z[:, 0]) + z[:, 1] * z[:, 2]
+
+    def network(x, W, b, c, offset):
+        return np.maximum((x @ W if is_transposed else W @ x) + b, 0) @ c + offset
+
+    shape = (3, 24) if is_transposed else (24, 3)
+    fit = fl.fit(network, x, y, [fl.unknown(*shape), fl.unknown(24), fl.unknown(24), None])
+    loss = np.mean((np.array([network(row, *fit.theta) for row in x]) - y) ** 2)
+    assert loss == pytest.approx(fit.loss) and loss < 0.05 * y.var()
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: fl.search(lambda rate: rate, {"rate": 0.1}), "list of values"),
+        (lambda: fl.Block(np.log, {}), "two functions"),
+        (lambda: fl.curve_fit(lambda x, a: a * x, X, X, bounds=5), "a pair"),
+        (lambda: fl.curve_fit(lambda x, a: a * x, X, X, bounds=(0, None)), "np.inf"),
+        (lambda: fl.Regressor().fit({"u": 1.0}, [1.0]), "list of values"),
+        (lambda: fl.Classifier(class_weight="even").fit(X[:, None], X > 5), "class_weight"),
+    ],
+)
+def test_a_slip_in_an_argument_is_named(call, cause):
+    with pytest.raises(fl.FitlingError, match=cause):
+        call()

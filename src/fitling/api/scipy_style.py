@@ -20,7 +20,7 @@ from fitling.losses.loss import l2_loss
 from fitling.losses.problem import DataProblem, columns_of
 from fitling.models.examples import as_numbers, first_row_where, in_row, is_all_finite, masked_rows
 from fitling.models.model import Model
-from fitling.models.parameters import parameters_of
+from fitling.models.parameters import as_list, parameters_of
 from fitling.training.candidates import from_data_alone
 from fitling.training.least_squares import TooFewPoints
 from fitling.training.methods import Request, train
@@ -194,6 +194,7 @@ def _points(
 def _limits(bounds: Any, size: int, start: Array | None, method: str | None) -> Array | None:
     """The lower and upper bounds as two rows, if there are any."""
     pair = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+    pair = as_list(pair)
     if (
         len(pair) == 2
         and all(type(limit) is float for limit in pair)
@@ -203,6 +204,8 @@ def _limits(bounds: Any, size: int, start: Array | None, method: str | None) -> 
     if len(pair) != 2 or any(np.size(limit) not in (1, size) for limit in pair):
         raise FitlingError(f"bounds is a pair (lower, upper), each one number or {size} of them.")
     lower, upper = limits = np.array([np.broadcast_to(limit, size) for limit in pair], float)
+    if np.isnan(limits).any():
+        raise FitlingError("A bound is None or NaN. For no bound, write -np.inf or np.inf.")
     if not (lower < upper).all():
         raise FitlingError("Each lower bound must be strictly less than each upper bound.")
     if start is not None and (outside := (start < lower) | (start > upper)).any():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +60,9 @@ def search(
     An entry of the grid is a list of values or, for a random search, a function of a NumPy
     generator. `attempt` returns a loss, or a fit, whose best validation loss counts if it has one.
     """
+    for name, values in grid.items():
+        if isinstance(values, str) or not (callable(values) or isinstance(values, Sized)):
+            raise FitlingError(f"The grid's {name} must be a list of values, as in [{values!r}].")
     rng = np.random.default_rng(seed)
     count = math.prod(math.inf if callable(values) else len(values) for values in grid.values())
     if trials is not None:
@@ -100,7 +103,7 @@ def _tried(attempt: Callable[..., Any], settings: dict[str, Any]) -> Trial:
             raise KeyboardInterrupt
         checks = result.history["validation"]
         loss = result.loss if np.isnan(checks).all() else np.nanmin(checks)
-    if not isinstance(loss, int | float | np.number):
+    if not (isinstance(loss, int | float) or getattr(loss, "shape", None) == ()):
         raise FitlingError(f"An attempt returns a loss or a fit, not {result!r:.60}.")
     return Trial(settings, math.inf if math.isnan(loss) else float(loss), result)
 

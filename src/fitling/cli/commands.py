@@ -14,6 +14,7 @@ app = typer.Typer(
     help="Fit a model to a table, a formula to points, or a forecast to a series.",
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
 )
 

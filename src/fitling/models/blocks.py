@@ -26,6 +26,11 @@ class Block:
     def __init__(
         self, function: Callable[..., Any], shapes: Callable[[Shape], Mapping[str, Any]]
     ) -> None:
+        if not (callable(function) and callable(shapes)):
+            raise FitlingError(
+                "A block takes two functions, as in "
+                "fl.Block(lambda x, w: w * x, lambda shape: {'w': shape})."
+            )
         self.function, self._shapes = function, shapes
         code = getattr(function, "__code__", None)
         self._argument_names = set(

@@ -357,7 +357,10 @@ class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
     def _weights(self, y: Array, sample_weight: Array | None) -> Array | None:
         if self.class_weight is None:
             return sample_weight
-        weights = compute_sample_weight(self.class_weight, self.classes_[y])
+        try:
+            weights = compute_sample_weight(self.class_weight, self.classes_[y])
+        except ValueError as error:
+            raise FitlingError(f"class_weight does not suit the classes: {error}") from error
         return weights if sample_weight is None else weights * sample_weight
 
     def predict_proba(self, X: Any) -> Array:

@@ -23,9 +23,14 @@ def as_frame(table: Any) -> pd.DataFrame:
         if hasattr(table, "columns"):
             import narwhals
 
-            frame = narwhals.from_native(table, eager_only=True)
+            frame = narwhals.from_native(table).lazy().collect()
             table = {name: _as_series(frame[name]) for name in frame.columns}
-        table = pd.DataFrame(table).infer_objects()
+        try:
+            table = pd.DataFrame(table).infer_objects()
+        except ValueError as error:
+            raise FitlingError(
+                f"A table holds a list of values for each column, all of one length: {error}."
+            ) from error
     if table.shape[1] > MOST_COLUMNS:
         raise FitlingError(
             f"The table has {table.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}."

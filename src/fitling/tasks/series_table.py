@@ -94,6 +94,8 @@ class SeriesTable:
         cells = column(frame, self.by)
         labels = _without_gaps(cells, cells.labels())
         codes, groups = pd.factorize(cells.series.to_numpy() if cells.is_numeric else labels)
+        if groups.dtype.kind == "f" and not (groups % 1).any():
+            groups = groups.astype(np.int64)
         rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
         return dict(zip(groups.tolist(), rows, strict=True))
 

@@ -17,6 +17,7 @@ from fitling.losses.problem import DataProblem, Meter, Problem
 from fitling.training import least_squares as lsq
 from fitling.training.candidates import linear_parameters
 from fitling.training.descent import Course, Descent, diverged
+from fitling.training.first_layer import FirstLayer
 from fitling.training.guess import guess
 from fitling.training.initial import he_start, network_start
 from fitling.training.magnitudes import Magnitudes
@@ -81,6 +82,9 @@ def train(
         return _validated(_by_least_squares(problem, given, request, controls), request, controls)
     if isinstance(optimizer, LBFGS):
         return _validated(_by_lbfgs(problem, given, request, controls), request, controls)
+    is_free = optimizer is None and not (given or request.is_block)
+    if is_free and isinstance(problem, DataProblem) and (layer := FirstLayer.of(problem)):
+        return _on_standardized_columns(problem, layer, request, controls)
     theta = _start(problem, given, request, controls)
     if optimizer is None or not request.length:
         return _by_chosen_descent(problem, theta, request, controls)
@@ -91,6 +95,18 @@ def train(
     )
     (outcome,) = Descent(problem, [theta], course, controls).run()
     _check_has_not_exploded(problem, outcome)
+    return outcome
+
+
+def _on_standardized_columns(
+    problem: DataProblem, layer: FirstLayer, request: Request, controls: Controls
+) -> Outcome:
+    problem = layer.standardized(problem)
+    if isinstance(request.validation, DataProblem):
+        request = replace(request, validation=layer.standardized(request.validation))
+    theta = _start(problem, {}, request, controls)
+    outcome = _by_chosen_descent(problem, theta, request, controls)
+    outcome.theta, outcome.path = layer.for_raw_columns(outcome.theta), None
     return outcome
 
 
