@@ -141,14 +141,16 @@ def test_options_settle_what_is_ambiguous(tmp_path):
     assert (days[0], sizes[0]) == (pd.Timestamp("2024-02-01"), 1.234)
 
 
-def frame_of(tmp_path, text):
+def frame_of(tmp_path, text, **options):
     (tmp_path / "table.txt").write_text(text)
-    with open_table(tmp_path / "table.txt", Options()) as file:
+    with open_table(tmp_path / "table.txt", Options(**options)) as file:
         return file.frame()
 
 
-def test_numbers_may_be_set_apart_by_spaces(tmp_path):
-    frame = frame_of(tmp_path, "  x    y\n  1.5  2e3\n 10.0 -4\n")
+@pytest.mark.parametrize("notes", [0, 9])
+def test_numbers_may_be_set_apart_by_spaces(tmp_path, notes):
+    text = "a note, in words\n" * notes + "  x    y\n  1.5  2e3\n 10.0 -4\n"
+    frame = frame_of(tmp_path, text, skip=notes or None)
     assert frame.to_dict("list") == {"x": [1.5, 10], "y": [2000, -4]}
 
 

@@ -166,7 +166,7 @@ class TableFile:
     def _open_text(self, file: IO[str], separator: str | None = None) -> None:
         lines = self._first_lines(file)
         rest: Iterable[str] = iter(lambda: file.read(2**20), "")
-        if is_cut_by_spaces(lines):
+        if is_cut_by_spaces(lines[self.options.skip :]):
             lines, rest, separator = list(map(with_tabs, lines)), map(with_tabs, file), "\t"
         layout = layout_of(lines, self.options.header, self.options.skip, separator)
         self.names, width = layout.names, len(layout.names)
