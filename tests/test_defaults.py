@@ -98,3 +98,9 @@ def test_a_hand_written_network_learns_from_columns_of_any_scale(is_transposed):
 def test_a_slip_in_an_argument_is_named(call, cause):
     with pytest.raises(fl.FitlingError, match=cause):
         call()
+
+
+def test_groups_that_are_dates_are_found_after_loading(tmp_path):
+    days = pd.date_range("2024-01-01", periods=2)
+    fl.fit_many("a*x", X, pd.DataFrame([2 * X, 3 * X], index=days)).save(tmp_path / "fits")
+    assert fl.load(tmp_path / "fits")[days[1]].params["a"] == pytest.approx(3)

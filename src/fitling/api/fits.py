@@ -91,6 +91,8 @@ class Fits:
         return (self[group] for group in self.groups)
 
     def __getitem__(self, group: Any) -> Fit:
+        if hasattr(group, "isoformat") and group not in self._positions:
+            group = str(group)  # A saved file holds dates as text.
         if group not in self._positions:
             raise NoSuchGroup(
                 f"There is no group {group!r}. {suggest(str(group), map(str, self.groups))}"
