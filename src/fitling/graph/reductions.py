@@ -13,8 +13,6 @@ from fitling.graph.lookup import scatter_add
 from fitling.graph.node import Array, Node, Primitive, Shape, constant
 from fitling.graph.views import broadcast, reshape, spread, transpose
 
-Labels = tuple[int, ...]
-
 IDENTITIES = {"add": 0.0, "multiply": 1.0, "maximum": -math.inf, "minimum": math.inf}
 
 

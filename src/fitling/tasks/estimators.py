@@ -12,7 +12,6 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
-from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
 from fitling.api.pages import write_page
@@ -25,14 +24,13 @@ from fitling.losses.data import Data
 from fitling.losses.loss import Loss
 from fitling.models.blocks import Block
 from fitling.report.progress import progress_bar
+from fitling.tasks.classes import classes_in, codes_of
 from fitling.tasks.ensemble import Settings
 from fitling.tasks.frames import as_frame, is_table
 from fitling.tasks.scores import Scores, table_page
 from fitling.tasks.streaming import fit_streamed
 from fitling.tasks.table_model import TableModel
 from fitling.training.outcome import Controls
-
-MOST_CLASSES = 1000
 
 
 class UnknownCategoryWarning(UserWarning):
@@ -370,35 +368,3 @@ class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         most_likely = np.argmax(self._outputs(X), axis=1)
         return self.classes_[most_likely]
-
-
-def classes_in(labels: Array) -> Array:
-    if (
-        len(labels)
-        and (kind := type_of_target(np.unique(labels)[:20], raise_unknown=True)) == "continuous"
-    ):
-        raise FitlingError(
-            f"Unknown label type: {kind}. For a target that is a quantity, use regression."
-        )
-    classes = np.unique(labels)
-    if len(classes) < 2:
-        raise FitlingError(
-            f"The target has only one class, {classes.tolist()}, so there is nothing to tell apart."
-        )
-    if len(classes) > MOST_CLASSES:
-        raise FitlingError(
-            f"The target has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Is it "
-            "the right column?"
-        )
-    return classes
-
-
-def codes_of(labels: Array, classes: Array) -> Array:
-    codes = pd.Index(classes).get_indexer(labels)
-    if (codes < 0).any():
-        unseen = list(dict.fromkeys(labels[codes < 0].tolist()))[:5]
-        raise FitlingError(
-            f"The labels {unseen} were not seen in training, whose classes are "
-            f"{classes[:10].tolist()}. Spell them alike in both tables."
-        )
-    return codes

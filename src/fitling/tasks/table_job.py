@@ -13,7 +13,8 @@ from fitling.errors import FitlingError
 from fitling.files.cells import label_of
 from fitling.files.tables import TableFile, find_column
 from fitling.graph.node import Array
-from fitling.tasks.estimators import Classifier, Regressor, classes_in, codes_of, describe_unknown
+from fitling.tasks.classes import classes_in, codes_of
+from fitling.tasks.estimators import Classifier, Regressor, describe_unknown
 from fitling.tasks.frames import column, finite_numbers
 from fitling.tasks.scores import Scores
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -12,7 +11,7 @@ import numpy as np
 
 from fitling.api.setup import controls_for
 from fitling.engines.rowwise import Rowwise
-from fitling.errors import FitlingError, check_count, suggest
+from fitling.errors import FitlingError, check_count
 from fitling.files import model_file
 from fitling.files.atomic import PathLike
 from fitling.graph.derivatives import jacobian_row
@@ -28,14 +27,13 @@ from fitling.models.predictor import Predictor
 from fitling.models.signals import padded_beyond
 from fitling.report.progress import progress_bar
 from fitling.tasks.sequences import ROW_LENGTHS, Rows, is_named, named_items, pieces, row_length_for
+from fitling.tasks.tags import checked_lengths, illegal_in_bio, penalties_for, tags_in
 from fitling.training.descent import Course, Descent
 from fitling.training.initial import he_start
 from fitling.training.optimizers import adam, cosine_decay
 from fitling.training.scaling import centre_and_spread
 from fitling.training.update_graph import Rule
 
-MOST_TAGS = 500
-_FORBIDDEN = -1e9
 _LONGEST_PIECE_IN_TRAINING = 512
 _ROWS_IN_A_BATCH, _EPOCHS, _LEAST_UPDATES = 16, 20, 300
 _FEATURE_WIDTH = 32
@@ -71,15 +69,15 @@ class Tagger:
 
     def fit(self, sentences: Sequence[Any], tags: Sequence[Sequence[Any]]) -> Self:
         sentences, tags = list(sentences), [list(sequence) for sequence in tags]
-        lengths = _checked_lengths(sentences, tags)
+        lengths = checked_lengths(sentences, tags)
         first_item = next(iter(sentence) for sentence in sentences if len(sentence))
-        self.tags_ = _tags_in(tags)
+        self.tags_ = tags_in(tags)
         self._features: dict[str, int] | None = {} if is_named(next(first_item)) else None
         items = self._items(sentences, is_first=True)
         codes = {tag: code for code, tag in enumerate(self.tags_)}
         y = np.array([codes[tag] for tag in itertools.chain(*tags)])
-        self._penalties = _penalties(
-            self.tags_, _illegal_in_bio(self.tags_) if self.forbidden is None else self.forbidden
+        self._penalties = penalties_for(
+            self.tags_, illegal_in_bio(self.tags_) if self.forbidden is None else self.forbidden
         )
         # Only a model that scores each item alone can have several sequences in a row.
         usual = np.quantile(
@@ -181,7 +179,7 @@ class Tagger:
 
     def score(self, sentences: Sequence[Any], tags: Sequence[Sequence[Any]]) -> float:
         """The share of items that are tagged right."""
-        _checked_lengths(sentences, tags)
+        checked_lengths(sentences, tags)
         pairs = zip(itertools.chain(*self.predict(sentences)), itertools.chain(*tags), strict=True)
         return float(np.mean([found == wanted for found, wanted in pairs]))
 
@@ -302,67 +300,3 @@ def _best_path(marked: Traced, transitions: Traced) -> Node:
 def _marginals(marked: Traced, transitions: Traced) -> Node:
     log_partition = crf.log_partition(marked[:, :-1], transitions, marked[:, -1] > 0)
     return Traced(jacobian_row(log_partition.node, [marked.node])[0])[:, :-1].node
-
-
-def _checked_lengths(sentences: Sequence[Any], tags: Sequence[Sequence[Any]]) -> list[int]:
-    if len(sentences) != len(tags):
-        raise FitlingError(
-            f"The lengths differ: there are {len(sentences)} sequences, but {len(tags)} lists of "
-            "tags."
-        )
-    for position, (sentence, own) in enumerate(zip(sentences, tags, strict=True)):
-        if len(sentence) != len(own):
-            raise FitlingError(
-                f"The lengths differ: sequence {position} (counting from 0) has {len(sentence)} "
-                f"items, but {len(own)} tags."
-            )
-    if not (lengths := [len(own) for own in tags if len(own)]):
-        raise FitlingError("The data are empty: no sequence has an item.")
-    return lengths
-
-
-def _tags_in(tags: Sequence[Sequence[Any]]) -> list[Any]:
-    found = [
-        tag.item() if isinstance(tag, np.generic) else tag
-        for tag in dict.fromkeys(itertools.chain(*tags))
-    ]
-    if len(found) > MOST_TAGS:
-        raise FitlingError(
-            f"There are {len(found):,} different tags, and the limit is {MOST_TAGS}."
-        )
-    if not all(isinstance(tag, str | int) for tag in found):
-        raise FitlingError("Each tag must be text or a whole number.")
-    return sorted(found, key=lambda tag: (isinstance(tag, str), tag))
-
-
-def _illegal_in_bio(tags: Sequence[Any]) -> list[tuple[Any, Any]]:
-    """If the tags are BIO, BIOES or BILOU: a span goes on only once begun, and in its own kind."""
-    parsed = {tag: re.fullmatch(r"([BIOESLU])(?:[-_](.+))?", str(tag)) for tag in tags}
-    if not all(parsed.values()) or "B" not in (
-        roles := {match[1] for match in parsed.values() if match}
-    ):
-        return []
-    role, kind = (
-        {tag: match[k] for tag, match in parsed.items() if match} | {None: "O"} for k in (1, 2)
-    )
-    has_ends = not roles.isdisjoint("EL")
-
-    def is_illegal(tag: Any, following: Any) -> bool:
-        is_open, goes_on = role[tag] in "BI", role[following] in "IEL"
-        return not (is_open and kind[tag] == kind[following]) if goes_on else is_open and has_ends
-
-    return [pair for pair in itertools.product([*tags, None], repeat=2) if is_illegal(*pair)]
-
-
-def _penalties(tags: Sequence[Any], forbidden: Iterable[tuple[Any, Any]]) -> Array:
-    codes = {tag: code for code, tag in enumerate([*tags, None])}
-    penalties = np.zeros((len(codes), len(codes)))
-    for pair in forbidden:
-        for tag in pair:
-            if tag not in codes:
-                raise FitlingError(
-                    f"forbidden names the tag {tag!r}, which training lacks. "
-                    f"{suggest(str(tag), map(str, tags))}"
-                )
-        penalties[codes[pair[0]], codes[pair[1]]] = _FORBIDDEN
-    return penalties
