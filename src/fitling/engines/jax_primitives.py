@@ -17,10 +17,13 @@ from fitling.graph.lookup import scatter_add, take
 from fitling.graph.node import Node, constant
 from fitling.graph.recurrence import scan, scan_result
 from fitling.graph.reductions import contract, reduce, total
+from fitling.graph.transcendental import by_natural_log
 
 Function = Callable[..., Any]
 
 _ELEMENTWISE: dict[str, Function] = {
+    "log2": by_natural_log(2, jnp),
+    "log10": by_natural_log(10, jnp),
     "chain": lambda a, b: jnp.where((a != 0) & (b != 0), a * b, 0),
     "expit": jax.nn.sigmoid,
     **{name: getattr(jax.scipy.special, name) for name in ("erf", "erfc", "gammaln", "digamma")},

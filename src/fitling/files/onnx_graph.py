@@ -19,7 +19,7 @@ from fitling.graph.lookup import take
 from fitling.graph.node import BOOL, FLOAT32, INT64, Array, Node, in_order, substitute
 from fitling.graph.recurrence import scan, scan_result
 from fitling.graph.reductions import contract, reduce
-from fitling.graph.traced import Traced, apply, converted
+from fitling.graph.traced import Traced, converted
 
 _MOST_UNROLLED_STEPS = 1000
 _OPERATORS = {
@@ -30,7 +30,7 @@ _OPERATORS = {
     "greater_equal": "GreaterOrEqual", "bitwise_and": "And", "bitwise_or": "Or",
     "bitwise_xor": "Xor", "invert": "Not", "maximum": "Max", "minimum": "Min", "tanh": "Tanh",
 }  # fmt: skip
-_ONLY_IN_FLOAT32 = {"arctan": "Atan", "erf": "Erf", "cos": "Cos"}
+_ONLY_IN_FLOAT32 = {"arctan": "Atan", "cos": "Cos"}
 """ONNX Runtime has no float64 kernel for these."""
 _REDUCTIONS = {
     "add": "ReduceSum",
@@ -54,6 +54,25 @@ def _expm1(x: Traced) -> Any:
     )
 
 
+def _erfc(x: Traced) -> Any:
+    """exp(x²) erfc(x) is smooth in t = (x - 4) / (x + 4), so a short series keeps the far tail."""
+    from scipy.special import erfcx
+
+    def smooth(t: Array) -> Array:
+        return erfcx(size := 4 * (1 + t) / (1 - t)) * (1 + 2 * size)
+
+    series = np.polynomial.Chebyshev.interpolate(smooth, 24).convert(kind=np.polynomial.Polynomial)
+    size = abs(x)
+    tail = np.exp(-size * size) * np.polyval(series.coef[::-1], 1 - 8 / (size + 4)) / (1 + 2 * size)
+    return np.where(x < 0, 2 - tail, tail)
+
+
+def _erf(x: Traced) -> Any:
+    series = [(-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in reversed(range(13))]
+    near_zero = 2 / math.sqrt(math.pi) * x * np.polyval(series, x * x)
+    return np.where(abs(x) < 0.5, near_zero, 1 - _erfc(x))
+
+
 _REWRITES: dict[str, Any] = {
     "not_equal": lambda a, b: ~(a == b),
     "trunc": lambda x: np.where(x < 0, np.ceil(x), np.floor(x)),
@@ -61,10 +80,12 @@ _REWRITES: dict[str, Any] = {
     "cbrt": lambda x: np.copysign(abs(x) ** (1 / 3), x),
     "expit": lambda x: 1 / (1 + np.exp(-x)),
     "expm1": _expm1,
-    "erfc": lambda x: 1 - apply(transcendental.erf, x),
+    "erfc": _erfc,
+    "log2": transcendental.by_natural_log(2),
+    "log10": transcendental.by_natural_log(10),
     "cos": lambda x: np.sin(x + math.pi / 2),
     "arctan": _arctan,
-    "erf": lambda x: converted(apply(transcendental.erf, converted(x, FLOAT32)), x.dtype),
+    "erf": _erf,
     "where": lambda condition, a, b: (condition & a) | (~condition & b),
     **{
         name: ew.UFUNCS[name].expansion

@@ -71,12 +71,6 @@ class Node:
     def __repr__(self) -> str:
         return show([self])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles as the graph that makes it, and so comes back as one with any equal node."""
-        from fitling.graph import serial
-
-        return serial.node_from_record, (serial.to_record([self]),)
-
 
 _living_nodes: dict[tuple[Any, ...], Any] = {}
 """A weak reference to each node, by what it computes. A node that dies removes its entry."""

@@ -121,8 +121,6 @@ _ONE_LINERS: dict[str, Callable[..., Any]] = {
     "logical_xor": lambda a, b: a.astype(bool) ^ b.astype(bool),
     "logical_not": lambda x: ~x.astype(bool),
     "exp2": lambda x: 2.0**x,
-    "log2": lambda x: np.log(x) / math.log(2),
-    "log10": lambda x: np.log(x) / math.log(10),
     "tan": lambda x: np.sin(x) / np.cos(x),
     "arcsin": lambda x: np.arctan2(x, np.sqrt((1 - x) * (1 + x))),
     "arccos": lambda x: np.arctan2(np.sqrt((1 - x) * (1 + x)), x),

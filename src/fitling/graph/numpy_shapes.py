@@ -139,7 +139,7 @@ def _splitting(function: Callable[..., Any]) -> Callable[..., list[Any]]:
 REWRITES.update(split=_splitting(np.split), array_split=_splitting(np.array_split))
 
 
-@rewrites("sliding_window_view")
+@rewrites("lib.stride_tricks.sliding_window_view")
 def _sliding_window_view(x: Traced, window_shape: Any, axis: Any = None) -> Traced:
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     for one_axis, width in zip(axes, np.atleast_1d(window_shape).tolist(), strict=True):

@@ -98,7 +98,7 @@ def _var(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -
     return squares / (a.size // squares.size - ddof)
 
 
-@rewrites("norm")
+@rewrites("linalg.norm")
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     if ord not in (None, "fro") and len(_axes(x, axis)) > 1:
         raise Untraceable("Of the matrix norms, only the default (Frobenius) traces.")
@@ -267,5 +267,11 @@ REWRITES.update(
         "vecdot": lambda a, b: _einsum("...i,...i->...", a, b),
         "matvec": lambda a, b: _einsum("...ij,...j->...i", a, b),
         "vecmat": lambda a, b: _einsum("...i,...ij->...j", a, b),
+        "linalg.diagonal": lambda a, offset=0: np.diagonal(a, offset, -2, -1),
+        "linalg.trace": lambda a, offset=0: _sum(np.diagonal(a, offset, -2, -1), -1),
+        **{
+            f"linalg.{name}": getattr(np, name)
+            for name in ("matmul", "matrix_transpose", "outer", "tensordot", "vecdot")
+        },
     }
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -72,6 +73,10 @@ def from_record(record: Mapping[str, Any]) -> list[Node]:
 
 def node_from_record(record: Mapping[str, Any]) -> Node:
     return from_record(record)[0]
+
+
+# A node pickles as the graph that makes it, and so comes back as one with any equal node.
+copyreg.pickle(Node, lambda node: (node_from_record, (to_record([node]),)))  # type: ignore[arg-type,return-value]
 
 
 def _attribute(key: str, value: Any) -> Any:

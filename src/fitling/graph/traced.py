@@ -12,11 +12,14 @@ from numpy.typing import DTypeLike
 
 from fitling.errors import FitlingError
 from fitling.graph import elementwise as ew
-from fitling.graph.node import BOOL, DType, Node, Shape, constant, in_order, placeholder
+from fitling.graph.node import BOOL, Array, DType, Node, Shape, constant, in_order, placeholder
 from fitling.graph.views import hold
 
+Tensor = Array
+"""What a model computes with: an array or a number, or the `Traced` value that stands for one."""
+
 REWRITES: dict[str, Callable[..., Any]] = {}
-"""NumPy's functions and ufuncs, by name, written in terms of primitives."""
+"""NumPy's functions and ufuncs, by their names below `np`, written in terms of primitives."""
 
 on_constant: ContextVar[Callable[[Node], None] | None] = ContextVar("on_constant", default=None)
 refusals: ContextVar[list[str] | None] = ContextVar("refusals", default=None)
@@ -81,13 +84,28 @@ def rewrites(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
     def method(*operands: Any) -> Any:
-        return _call_ufunc(name, operands[::-1] if reflected else operands)
+        return _anew(_call_ufunc(name, operands[::-1] if reflected else operands))
 
     return method
 
 
-def _operators(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    return _operator(name), _operator(name, reflected=True)
+def _operators(name: str) -> tuple[Callable[..., Any], Callable[..., Any], Callable[..., Any]]:
+    """The plain operator, the reflected one, and the one that works in place."""
+
+    def in_place(self: Traced, other: Any) -> Traced:
+        result = _call_ufunc(name, (self, other))
+        # As in NumPy, every name for an array sees the change, but a number is only replaced.
+        if not self.shape or result.shape != self.shape:
+            return result
+        self.node, self.real = result.node, result.real
+        return self
+
+    return _operator(name), _operator(name, reflected=True), in_place
+
+
+def _anew(result: Any) -> Any:
+    """A rewrite may return its own argument, which a later `+=` on the result must not change."""
+    return result.like(result.node) if type(result) is Traced else result
 
 
 class Traced:
@@ -102,17 +120,17 @@ class Traced:
     def like(self, node: Node) -> Traced:
         return Traced(node, self.real)
 
-    __add__, __radd__ = _operators("add")
-    __sub__, __rsub__ = _operators("subtract")
-    __mul__, __rmul__ = _operators("multiply")
-    __truediv__, __rtruediv__ = _operators("divide")
-    __floordiv__, __rfloordiv__ = _operators("floor_divide")
-    __mod__, __rmod__ = _operators("remainder")
-    __pow__, __rpow__ = _operators("power")
-    __matmul__, __rmatmul__ = _operators("matmul")
-    __and__, __rand__ = _operators("bitwise_and")
-    __or__, __ror__ = _operators("bitwise_or")
-    __xor__, __rxor__ = _operators("bitwise_xor")
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __pow__, __rpow__, __ipow__ = _operators("power")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
     __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
@@ -131,16 +149,22 @@ class Traced:
                 "np.where to choose elements."
             )
         if method != "__call__":
-            return _rewrite(f"ufunc.{method}")(ufunc, *operands, **options)
+            return _anew(_rewrite(f"ufunc.{method}")(ufunc, *operands, **options))
         options.pop("dtype", None)
-        return _rewrite(name)(*operands, **options) if options else _call_ufunc(name, operands)
+        return _anew(
+            _rewrite(name)(*operands, **options) if options else _call_ufunc(name, operands)
+        )
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        return _rewrite(function.__name__)(*arguments, **options)
+        name = function.__name__
+        # Names repeat: np.linalg.diagonal is not np.diagonal, nor is np.emath.sqrt np.sqrt.
+        if vars(np).get(name) is not function:
+            name = f"{function.__module__.removeprefix('numpy.')}.{name}"
+        return _anew(_rewrite(name)(*arguments, **options))
 
     def __getattr__(self, name: str) -> Any:
         if name in _FUNCTIONS_AS_METHODS:
-            return lambda *arguments, **options: REWRITES[name](self, *arguments, **options)
+            return lambda *arguments, **options: _anew(REWRITES[name](self, *arguments, **options))
         if name.startswith("_"):
             raise AttributeError(name)
         raise Untraceable(
@@ -184,7 +208,7 @@ class Traced:
         """Numbers stay in the graph's float type; an integer type only cuts off the fraction."""
         kind = np.dtype(dtype).kind
         if kind == "b":
-            return self if self.dtype == BOOL else self != 0
+            return _anew(self) if self.dtype == BOOL else self != 0
         return np.trunc(self) if kind in "iu" else converted(self, self.real)
 
     def __len__(self) -> int:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from fitling.graph.traced import Traced, apply, converted
 
 # Each constant as a sum of floats, the later ones being what the earlier ones round away.
 _LN2 = (math.log(2), 2.3190468138462996e-17)
+_PER_LN10 = (0.4342944819032518, 1.098319650216765e-17)
 _HALF_PI = (math.pi / 2, 6.123233995736766e-17, -1.4973849048591698e-33)
 _TWO_THIRDS = (2 / 3, 3.700743415417188e-17)
 
@@ -168,6 +170,21 @@ def _long_log(x: Traced) -> tuple[Any, Any]:
     return _with_edges_of_log(x, high), low
 
 
+def _log2(x: Traced) -> Any:
+    whole, f = _split_log(x)
+    return _with_edges_of_log(x, whole + np.log(1 + f) * (1 / _LN2[0]))
+
+
+def _log10(x: Traced) -> Any:
+    """With digits to spare, so that a power of ten gives a whole number."""
+    if x.dtype == FLOAT32:
+        return converted(np.log(converted(x, FLOAT64)) * _PER_LN10[0], FLOAT32)
+    high, low = _long_log(x)
+    product, product_low = _exact_product(high, _PER_LN10[0])
+    rest = product_low + (low * _PER_LN10[0] + high * _PER_LN10[1])
+    return _with_edges_of_log(x, product + rest)
+
+
 def _power(x: Traced, y: Traced) -> Any:
     if x.dtype == FLOAT32:
         logarithm = converted(y, FLOAT64) * np.log(converted(abs(x), FLOAT64))
@@ -178,6 +195,7 @@ def _power(x: Traced, y: Traced) -> Any:
         size = _exp(product, np.where(abs(product) < 760, product_low + y * low, 0))
     size = np.where((y == 0) | (x == 1) | ((x == -1) & (y == y)), 1, size)
     is_whole = np.trunc(y) == y
+    size = np.where(is_whole & (y > 0) & (np.trunc(x) == x), np.rint(size), size)
     signed = np.where(is_whole & (np.trunc(y / 2) != y / 2), np.copysign(size, x), size)
     return np.where((x < 0) & (x > -np.inf) & ~is_whole, np.nan, signed)
 
@@ -250,6 +268,17 @@ def _digamma(x: Traced) -> Any:
     return np.where(x < 0.5, result - math.pi / np.tan(math.pi * (x - np.rint(x))), result)
 
 
+def by_natural_log(base: int, xp: ModuleType = np) -> Callable[..., Any]:
+    """A logarithm for runtimes that divide the natural one. It is whole at exact powers."""
+
+    def logarithm(x: Any) -> Any:
+        rough = xp.log(x) / math.log(base)
+        is_whole = abs(rough - xp.rint(rough)) <= 2 * np.finfo(x.dtype).eps * abs(rough)
+        return xp.where(is_whole, xp.rint(rough), rough)
+
+    return logarithm
+
+
 def _scipy(name: str) -> Callable[..., Any]:
     def function(x: Any) -> Any:
         import scipy.special
@@ -275,6 +304,8 @@ def _bell(x: Any) -> Any:
 exp = _define(np.exp, lambda result, x: (result,), _exp)
 expm1 = _define(np.expm1, lambda result, x: (np.exp(x),), _expm1)
 log = _define(np.log, lambda result, x: (1 / x,), _log)
+log2 = _define(np.log2, lambda result, x: (1 / _LN2[0] / x,), _log2)
+log10 = _define(np.log10, lambda result, x: (_PER_LN10[0] / x,), _log10)
 log1p = _define(np.log1p, lambda result, x: (1 / (1 + x),), _log1p)
 power = _define(np.power, _power_partials, _power)
 tanh = _define(np.tanh, lambda result, x: (1 - result * result,), _tanh)

@@ -20,6 +20,11 @@ def _like(pattern: Any, parts: Any) -> Any:
     return None if pattern is None else tuple(parts) if isinstance(pattern, tuple) else parts[0]
 
 
+def _copied(value: Any) -> Any:
+    """A step may work in place, as in `h += x`, on values that are still needed."""
+    return _like(value, [np.copy(part) if np.ndim(part) else part for part in _parts(value)])
+
+
 def scan(
     step: Callable[[Any, Any], tuple[Any, Any]],
     carry: Any,
@@ -81,7 +86,7 @@ def _unrolled(step: Callable[..., Any], carry: Any, xs: Any, reverse: bool) -> t
     rows, direction = list(zip(*_parts(xs), strict=True)), -1 if reverse else 1
     ys = []
     for row in rows[::direction]:
-        carry, y = _checked(step(carry, _like(xs, row)), carry)
+        carry, y = _checked(step(_copied(carry), _copied(_like(xs, row))), carry)
         ys.append(y)
     stacks = [np.stack(column) for column in zip(*map(_parts, ys[::direction]), strict=True)]
     return carry, _like(ys[0] if ys else None, stacks)
@@ -89,7 +94,8 @@ def _unrolled(step: Callable[..., Any], carry: Any, xs: Any, reverse: bool) -> t
 
 def _until(step: Callable[..., Any], length: Any, xs: Any) -> Callable[..., Any]:
     def masked(carry: Any, row: tuple[Any, ...]) -> tuple[Any, Any]:
-        is_live, (new, y) = row[0] < length, _checked(step(carry, _like(xs, row[1:])), carry)
+        is_live = row[0] < length
+        new, y = _checked(step(_copied(carry), _like(xs, row[1:])), carry)
         kept = [np.where(is_live, *pair) for pair in zip(_parts(new), _parts(carry), strict=True)]
         return _like(carry, kept), _like(y, [np.where(is_live, part, 0) for part in _parts(y)])
 

@@ -79,7 +79,7 @@ def residual(block: Block) -> Block:
 
     def add_shortcut(x: Any, *theta: Any) -> Any:
         count = len(block.shapes(np.shape(x)))
-        result = block(x, *theta[:count])
+        result = block(np.copy(x), *theta[:count])
         x = np.reshape(x, (*np.shape(result)[:-1], -1)) if np.ndim(result) else x
         return result + (x @ theta[count].T if theta[count:] else x)
 

@@ -120,7 +120,7 @@ def _unit_of(times: Array) -> tuple[str, int]:
     if times.dtype.kind != "M":
         return "number", 0
     months, days = times.astype("M8[M]"), times.astype("M8[D]")
-    for since in (times - months, times - (months + 1)):
+    for since in (times - months, times - (months + np.timedelta64(1, "M"))):
         if (since == since[0]).all():
             return "month", int(since[0].astype(np.int64))
     is_daily = (times - days == (times - days)[0]).all() and np.diff(days).min() == np.timedelta64(
