@@ -27,7 +27,7 @@ def write_sorted_table(path):
 
 def fitted(path, in_memory):
     from fitling.files.tables import open_table
-    from fitling.tasks import table_job
+    from fitling.tables import job as table_job
 
     if in_memory:
         table_job.MOST_CELLS_IN_MEMORY = ROWS * COLUMNS

@@ -10,7 +10,7 @@ import pytest
 
 import fitling as fl
 from fitling.cli import main
-from fitling.tasks import streaming, table_job
+from fitling.tables import job, streaming
 
 DATA = Path(__file__).parents[1] / "examples/data"
 IRIS = DATA / "iris.csv"
@@ -179,8 +179,8 @@ def test_a_sorted_file_streams_to_the_same_error(fitling, monkeypatch, is_classi
     table.sort_values("y").to_csv("t.csv", index=False)
     command = "fit", "t.csv", "--target", "y", "--layers", "16", "--epochs", "4", "--json"
     in_memory = json.loads(fitling(*command))
-    monkeypatch.setattr(table_job, "MOST_CELLS_IN_MEMORY", 1000)
-    monkeypatch.setattr(table_job, "CELLS_IN_A_PIECE", 12_000)
+    monkeypatch.setattr(job, "MOST_CELLS_IN_MEMORY", 1000)
+    monkeypatch.setattr(job, "CELLS_IN_A_PIECE", 12_000)
     monkeypatch.setattr(streaming, "BYTES_IN_A_PILE", 50_000)
 
     streamed = json.loads(fitling(*command))

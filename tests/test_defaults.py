@@ -44,9 +44,11 @@ def test_many_fits_take_the_rows_names_and_check_the_length_of_by():
         fits.predict([1.0, 2.0], by=["q"])
 
 
-def test_a_start_at_the_minimum_has_converged_and_one_at_the_maximum_has_not():
+def test_a_start_at_the_minimum_has_converged_and_one_at_the_maximum_is_left():
     assert fl.minimize(lambda a: (a - 1) ** 2 + 5, [1.0]).converged
-    assert not fl.minimize(lambda a: np.cos(a), [0.0]).converged
+    assert fl.minimize(lambda a: np.cos(a), [0.0]).loss == pytest.approx(-1)
+    assert fl.minimize(lambda a, b: a * a + (b * b - 1) ** 2, [1.0, 0.0]).loss < 1e-12
+    assert fl.minimize(lambda a: 1 + np.maximum(a, 0) ** 0 * np.tanh(a), [50.0]).status == "stuck"
 
 
 def test_a_parameter_of_another_scale_is_not_overlooked():

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fitling as fl
-from fitling.tasks.estimators import UnknownCategoryWarning
+from fitling.tables.estimators import UnknownCategoryWarning
 
 QUICK = {"layers": (16,), "members": 2, "epochs": 25}
 

@@ -76,7 +76,7 @@ def test_many_fits_and_forecasts(ax):
     )
     forecaster = fl.Forecaster().fit({NASTY: Y})
 
-    assert [cell.get_title() for cell in fits.plot(ax=ax).child_axes][1:] == ["b", "c: No points."]
+    assert [cell.get_title() for cell in fits.plot(ax=ax).child_axes][1:] == ["b", "c: no points"]
     forecaster.plot(3, backtest=forecaster.backtest(3, 2), ax=ax)
     np.testing.assert_allclose(ax.lines[-1].get_ydata(), forecaster.predict(3)["forecast"])
     assert "<script>" not in fits._repr_html_()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fitling.api.fitting import fit, minimize
 from fitling.api.result import Fit
+from fitling.data.examples import lagged
 from fitling.errors import FitlingError
 from fitling.losses.loss import (
     Loss,
@@ -20,9 +21,8 @@ from fitling.losses.loss import (
 from fitling.losses.objective import gradient
 from fitling.models.activations import hard_sigmoid, relu, sigmoid, softmax
 from fitling.models.blocks import Block, dense, dropout, embedding, lookup, stack
-from fitling.models.examples import lagged
 from fitling.models.parameters import unknown
-from fitling.training.optimizers import (
+from fitling.solve.optimizers import (
     Optimizer,
     adam,
     cosine_decay,
@@ -38,14 +38,14 @@ if TYPE_CHECKING:
     from fitling.api.many import fit_many
     from fitling.api.scipy_style import curve_fit
     from fitling.api.search import accuracy, search
+    from fitling.forecasts.forecaster import Forecaster
     from fitling.losses.crf import crf, crf_loss
     from fitling.models.recurrence import scan
     from fitling.models.signals import conv1d, residual, signal_mean
-    from fitling.tasks.estimators import Classifier, Regressor
-    from fitling.tasks.export import export
-    from fitling.tasks.forecaster import Forecaster
-    from fitling.tasks.loading import load
-    from fitling.tasks.tagger import Tagger
+    from fitling.saved.export import export
+    from fitling.saved.loading import load
+    from fitling.tables.estimators import Classifier, Regressor
+    from fitling.tagging.tagger import Tagger
 
 __all__ = [
     "Block",
@@ -114,12 +114,12 @@ _LAZY = {
     "conv1d": "models.signals",
     "residual": "models.signals",
     "signal_mean": "models.signals",
-    "Classifier": "tasks.estimators",
-    "Regressor": "tasks.estimators",
-    "export": "tasks.export",
-    "Forecaster": "tasks.forecaster",
-    "load": "tasks.loading",
-    "Tagger": "tasks.tagger",
+    "Classifier": "tables.estimators",
+    "Regressor": "tables.estimators",
+    "export": "saved.export",
+    "Forecaster": "forecasts.forecaster",
+    "load": "saved.loading",
+    "Tagger": "tagging.tagger",
 }
 
 

@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fitling.api.findings import Findings
 from fitling.api.pictures import Pictures
 from fitling.engines import Hardware
 from fitling.files.atomic import PathLike, replacing
-from fitling.graph.node import FLOAT64, Array
+from fitling.graph.node import Array
 from fitling.losses.baseline import constant_guess, constant_loss
-from fitling.losses.problem import DataProblem, Meter
+from fitling.losses.evaluator import Evaluator
+from fitling.losses.problem import DataProblem
 from fitling.models.model import Recipe
 from fitling.report import plots, text
 from fitling.report.importance import importances
 from fitling.report.page import Page
-from fitling.training.outcome import Controls
-from fitling.training.quasi_newton import minimize_by_lbfgs
-from fitling.training.scaling import centre_and_spread
+from fitling.solve.optimizers import lbfgs
+from fitling.solve.path import solve
+from fitling.solve.plan import Request
+from fitling.solve.runtime import Runtime
 
-if TYPE_CHECKING:
-    from fitling.api.fits import Fits
-    from fitling.api.result import Fit
-
-_MOST_GROUPS_LISTED = 200
 _HEADINGS = {
     "curve": "The data and the fit",
     "terms": "The terms that add up to it",
@@ -42,26 +39,17 @@ def write_page(path: PathLike, page: Page) -> None:
         temporary.write_text(html, encoding="utf-8", errors="replace")
 
 
-def fit_page(fit: Fit, target: str = "y") -> Page:
-    page = Page(
-        f"Fit of {fit.name}",
-        [f"{fit.heading()}.", *fit.message.splitlines()],
-        {"Parameters": fit.parameter_table()},
-    )
-    page.pictures = {
-        _HEADINGS[kind]: draw
-        for kind, draw in Pictures(fit, target).kinds().items()
-        if kind in _HEADINGS
-    }
+def fit_page(fit: Findings, target: str = "y") -> Page:
+    lines, kinds = [f"{fit.heading()}.", *fit.message.splitlines()], Pictures(fit, target).kinds()
+    page = Page(f"Fit of {fit.name}", lines, {"Parameters": fit.parameter_table()})
+    page.pictures = {_HEADINGS[kind]: draw for kind, draw in kinds.items() if kind in _HEADINGS}
     if (sample := fit._sample) is None:
         return page
     theta = [np.asarray(fit.params[parameter.attrs[0]]) for parameter in sample.parameters]
 
     def loss_on(x: Array) -> float:
-        return Meter(
-            replace(sample, data=replace(sample.data, x=x.reshape(sample.data.x.shape))),
-            Hardware("numpy"),
-        ).loss(theta)
+        data = replace(sample.data, x=x.reshape(sample.data.x.shape))
+        return Evaluator(replace(sample, data=data), Hardware("numpy")).loss(theta)
 
     if (guess := constant_guess(sample)) is not None:
         losses = {
@@ -84,33 +72,16 @@ def fit_page(fit: Fit, target: str = "y") -> Page:
 
 def _linear_loss(sample: DataProblem, constant: Array) -> float:
     """The least loss of a model that is linear in x, starting from the constant guess."""
-    centre, spread = centre_and_spread(sample.data.x.reshape(sample.rows, -1))
-    per_unit, size = (
-        np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0),
-        float(sample.data.y.std()) or 1.0,
-    )
-    recipe = Recipe(
-        lambda x, W, b: constant + size * (W @ ((x.flatten() - centre) * per_unit) + b),
-        None,
-        sample.data.x.dtype,
-    )
+    x = sample.model.x
     start = {
-        "W": np.zeros((*np.shape(constant), len(centre)), FLOAT64),
-        "b": np.zeros(np.shape(constant), FLOAT64),
+        "W": np.zeros((*np.shape(constant), x.size), x.dtype),
+        "b": np.asarray(constant, x.dtype),
     }
-    linear = DataProblem.of(
-        recipe.traced(sample.model.x.shape, dict(start)), sample.loss, sample.data
+    model = Recipe(lambda x, W, b: W @ x.flatten() + b, None, x.dtype).traced(x.shape, dict(start))
+    linear = DataProblem.of(model, sample.loss, sample.data)
+    given = dict(zip(linear.parameters, start.values(), strict=True))
+    return (
+        solve(linear, given, Request(lbfgs(), updates=200), Runtime(Hardware("numpy")))[1]
+        .finished()
+        .losses[0]
     )
-    return minimize_by_lbfgs(
-        linear, list(start.values()), Controls(Hardware("numpy")), updates=200
-    ).loss
-
-
-def fits_page(fits: Fits) -> Page:
-    rows, rest = fits.first_rows(_MOST_GROUPS_LISTED)
-    page = Page(
-        f"Fits of {fits._template.name}", [f"{fits.heading()}."], {f"Parameters {rest}": rows}
-    )
-    if fits._problem is not None:
-        page.pictures["The first groups"] = lambda ax: fits.plot(ax=ax)
-    return page

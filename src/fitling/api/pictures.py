@@ -3,35 +3,47 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fitling.api.findings import Findings
 from fitling.engines import Hardware
 from fitling.engines.rowwise import Rowwise
 from fitling.errors import FitlingError
 from fitling.graph import elementwise as ew
 from fitling.graph.node import Array, Node
 from fitling.graph.reductions import contract, reduce
-from fitling.graph.traced import Traced
+from fitling.graph.traced import Tensor, Traced
 from fitling.graph.views import View
 from fitling.report import plots
 
 if TYPE_CHECKING:
-    from fitling.api.fits import Fits
-    from fitling.api.result import Fit
+    from matplotlib.axes import Axes
 
 _GRID_POINTS, _MOST_TERMS = 400, 64
 
 
 class Pictures:
-    def __init__(self, fit: Fit, target: str = "y") -> None:
+    def __init__(self, fit: Findings, target: str = "y") -> None:
         self.fit, self.sample, self.target = fit, fit._sample, target
 
-    def kinds(self) -> dict[str, Callable[[Any], Any]]:
+    def draw(self, kind: str | None, ax: Axes | None) -> Axes:
+        kinds = self.kinds()
+        if kind is not None and kind not in kinds:
+            lacks_data = " It holds no data to draw, as is so after loading." * (
+                self.sample is None
+            )
+            raise FitlingError(
+                f"This fit has the pictures {list(kinds)}, and no {kind!r}.{lacks_data}"
+            )
+        return kinds[kind or next(iter(kinds))](ax)
+
+    def kinds(self) -> dict[str, Callable[[Axes | None], Axes]]:
         """Those that suit the fit, the most telling first."""
-        found: dict[str, Callable[[Any], Any]] = {}
+        found: dict[str, Callable[[Axes | None], Axes]] = {}
         if self.sample is not None:
             prediction, y = self.sample.prediction, self.sample.data.y
             if self.sample.loss.targets == "classes":
@@ -40,15 +52,13 @@ class Pictures:
                 found |= {"curve": self.curve} if self.is_curve else {"actual": self.actual}
                 found |= {"residuals": self.residuals, "actual": self.actual}
                 found |= {"terms": self.terms} if self.is_curve and len(self.summands) > 1 else {}
-        return found | {
-            "loss": self.loss,
-            "loss by update": functools.partial(self.loss, by="update"),
-        }
+        return found | {"loss": self.loss, "loss by update": lambda ax: self.loss(ax, "update")}
 
     @functools.cached_property
     def rows(self) -> tuple[Array, Array]:
         assert self.sample
-        return self.sample.data.x, self.sample.data.y
+        data = self.sample.data
+        return data.x, data.y if data.observed is None else np.where(data.observed, data.y, np.nan)
 
     @property
     def is_curve(self) -> bool:
@@ -63,114 +73,76 @@ class Pictures:
         return np.linspace(self.rows[0].min(), self.rows[0].max(), _GRID_POINTS)
 
     @functools.cached_property
-    def summands(self) -> list[Any]:
+    def summands(self) -> list[Tensor]:
         return _summands(self.fit.known_predictor().model.output)
 
-    def curve(self, ax: Any) -> Any:
+    def curve(self, ax: Axes | None) -> Axes:
         band = np.reshape(self.fit.band(self.grid), (2, -1)) if self.fit._uncertainty else None
         return plots.curve(
             ax, *self.rows, self.grid, self.fit.predict(self.grid), band, (self.x_name, self.target)
         )
 
-    def terms(self, ax: Any) -> Any:
+    def terms(self, ax: Axes | None) -> Axes:
         predictor = self.fit.known_predictor()
         stacked: Any = np.stack(self.summands)
         parts = Rowwise([predictor.model.x], [stacked.node], predictor.values, Hardware("numpy"))
         return plots.terms(self.curve(ax), self.grid, parts([predictor.rows_of(self.grid)[0]])[0].T)
 
-    def residuals(self, ax: Any) -> Any:
+    def residuals(self, ax: Axes | None) -> Axes:
         (x, y), predicted = self.rows, self.fit.predict(self.rows[0])
-        return plots.residuals(
-            ax,
-            *(
-                (x, y - predicted, self.x_name)
-                if self.is_curve
-                else (predicted, y - predicted, "predicted")
-            ),
-        )
+        along, name = (x, self.x_name) if self.is_curve else (predicted, "predicted")
+        return plots.residuals(ax, along, y - predicted, name)
 
-    def actual(self, ax: Any) -> Any:
+    def actual(self, ax: Axes | None) -> Axes:
         return plots.actual(ax, self.rows[1], self.fit.predict(self.rows[0]), self.target)
 
-    def confusion(self, ax: Any) -> Any:
+    def confusion(self, ax: Axes | None) -> Axes:
         logits, y = self.fit.predict(self.rows[0]), self.rows[1]
         if logits[0].size == 1:
             return plots.confusion(ax, y > 0.5, (logits > 0).astype(int), [0, 1])
-        return plots.confusion(
-            ax,
-            y.argmax(axis=-1) if y.shape == logits.shape else y,
-            logits.argmax(axis=-1),
-            range(logits.shape[-1]),
-        )
+        labels = y.argmax(axis=-1) if y.shape == logits.shape else y
+        return plots.confusion(ax, labels, logits.argmax(axis=-1), range(logits.shape[-1]))
 
-    def loss(self, ax: Any, by: str = "epoch") -> Any:
+    def loss(self, ax: Axes | None, by: str = "epoch") -> Axes:
         return plots.losses(ax, self.fit.history, self.fit.loss_name, by)
 
 
-def _summands(node: Node) -> list[Any]:
+def _summands(node: Node) -> list[Tensor]:
     """The terms of the sum that makes a single number: a layer's neurons, or a formula's parts."""
-    terms: list[Any] = []
-    pending: list[tuple[Node, Any]] = [(node, 1.0)]
+    terms: list[Tensor] = []
+    pending: list[tuple[Node, Tensor | float]] = [(node, 1.0)]
     while pending:
         node, factor = pending.pop()
         shared = [source for source in node.inputs if not source.per_example]
+        is_sum = node.op is contract or (node.op is reduce and node.attrs[0] == "add")
         if not node.per_example or len(terms) + len(pending) >= _MOST_TERMS:
             terms.append(factor * Traced(node).reshape(()))
         elif (isinstance(node.op, View) or node.op is ew.cast) and node.inputs[0].size == 1:
             pending.append((node.inputs[0], factor))
         elif node.op in (ew.add, ew.subtract):
-            pending += [
-                (node.inputs[0], factor),
-                (node.inputs[1], factor if node.op is ew.add else -factor),
-            ]
+            sign = 1 if node.op is ew.add else -1
+            pending += zip(node.inputs, (factor, sign * factor), strict=True)
         elif node.op is ew.multiply and shared:
-            pending += [
-                (source, factor * Traced(shared[0]).reshape(()))
-                for source in node.inputs
-                if source.per_example
-            ]
-        elif node.op is contract or (node.op is reduce and node.attrs[0] == "add"):
-            products = functools.reduce(
-                np.multiply, [Traced(source).flatten() for source in node.inputs]
-            )
-            terms += (
-                list(factor * products)
-                if len(products) <= 4 * _MOST_TERMS
-                else [factor * Traced(node).reshape(())]
-            )
+            factor = factor * Traced(shared[0]).reshape(())
+            pending += [(source, factor) for source in node.inputs if source.per_example]
+        elif is_sum and node.inputs[0].size <= 4 * _MOST_TERMS:
+            terms += list(factor * math.prod(Traced(source).flatten() for source in node.inputs))
         else:
             terms.append(factor * Traced(node).reshape(()))
     constants = [term for term in terms if not term.node.per_example]
     return [term for term in terms if term.node.per_example] + [sum(constants)] * bool(constants)
 
 
-def plot_fit(fit: Fit, kind: str | None, ax: Any) -> Any:
-    kinds = Pictures(fit).kinds()
-    if kind is not None and kind not in kinds:
-        lacks_data = " It holds no data to draw, as is so after loading." * (fit._sample is None)
-        raise FitlingError(f"This fit has the pictures {list(kinds)}, and no {kind!r}.{lacks_data}")
-    return kinds[kind or next(iter(kinds))](ax)
-
-
-def plot_fits(fits: Fits, groups: Sequence[Any], ax: Any) -> Any:
-    if fits._problem is None or not len(groups):
-        raise FitlingError(
-            "There is nothing to draw. A model file holds the fits, but not their data."
-        )
-    chosen = [fits[group] for group in groups]
+def draw_grid(fits: Sequence[tuple[object, Findings]], ax: Axes | None) -> Axes:
     ax, cells = plots.grid(
-        ax,
-        [
-            group if fit.converged else f"{group}: {fit.message}"
-            for group, fit in zip(groups, chosen, strict=True)
-        ],
+        ax, [name if fit.converged else f"{name}: {fit.status}" for name, fit in fits]
     )
-    for cell, fit in zip(cells, chosen, strict=True):
+    for cell, (_, fit) in zip(cells, fits, strict=True):
         if (pictures := Pictures(fit)).sample is None:
             cell.set(xticks=[], yticks=[])
         elif pictures.is_curve:
             plots.small_curve(cell, *pictures.rows, pictures.grid, fit.predict(pictures.grid))
         else:
-            ends = [pictures.rows[1].min(), pictures.rows[1].max()]
+            ends = [np.nanmin(pictures.rows[1]), np.nanmax(pictures.rows[1])]
             plots.small_curve(cell, pictures.rows[1], fit.predict(pictures.rows[0]), ends, ends)
     return ax

@@ -1,4 +1,4 @@
-"""What a result should tell its reader beyond the numbers."""
+"""The words for how a fit ended, and for what its reader should know beyond the numbers."""
 
 from __future__ import annotations
 
@@ -7,40 +7,90 @@ from collections.abc import Iterator
 import numpy as np
 
 from fitling.graph.node import Array
+from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import Problem
-from fitling.training.outcome import Outcome
+from fitling.report.text import counted, listed
+from fitling.solve.plan import Method, Plan
+from fitling.solve.solution import Solution, Status
 
-_MOST_NAMED = 8
+ENDINGS = {
+    Status.CONVERGED: "Converged{}.",
+    Status.UNDETERMINED: "Converged{}.",
+    Status.NOT_CONVERGED: "Not converged{}: the loss was still falling.",
+    Status.STUCK: "Stuck{}: no step from here lowers the loss, but this is no optimum.",
+    Status.RISING: "Not converged{}: the loss rose, so the rate may be too high.",
+    Status.ROUNDING: (
+        "Not converged{}: rounding hides some parameters' effects behind the others'. If x is far "
+        "from 0, as times are, subtract a constant from it."
+    ),
+    Status.POOR: (
+        "Not converged{}: this optimum fits poorly, and a search could not rule out a better one. "
+        "Give a closer start, or try another seed."
+    ),
+    Status.INTERRUPTED: "Interrupted{}. This is the θ reached so far.",
+    Status.NOT_FINITE: "The model is not finite on these points.",
+    Status.TOO_FEW_POINTS: "There are fewer points than parameters.",
+    Status.NO_POINTS: "There are no points.",
+    Status.BAD_SIGMA_OR_WEIGHT: "A sigma or a weight is not a positive number.",
+}
 
 
-def _listed(items: list[str] | Array) -> str:
-    return ", ".join(items[:_MOST_NAMED]) + ", ..." * (len(items) > _MOST_NAMED)
+def message_for(
+    problem: Problem, plan: Plan, solution: Solution, uncertainty: Uncertainty | None
+) -> str:
+    said = [*_of_the_run(plan, solution), *_of_theta(problem, solution, uncertainty)]
+    if solution.misfits is not None and (misfit := solution.misfits[0]):
+        said.append(
+            f"The residuals are {misfit**0.5:.3g} times the noise: the model misses something in the "
+            "data, and the standard errors do not allow for that."
+        )
+    if not solution.beats_constant:
+        said.append("This fit is no better than the constant guess, which ignores x.")
+    return "\n".join([*said, *plan.unused])
 
 
-def remarks(problem: Problem, outcome: Outcome) -> Iterator[str]:
-    yield from outcome.notes
-    undetermined = outcome.uncertainty.undetermined if outcome.uncertainty else np.zeros(1, bool)
-    if not (
-        undetermined.any()
-        or problem.bounds
-        or outcome.rival is not None
-        or outcome.twin is not None
-    ):
-        return
-    names, theta = np.array(problem.element_names()), problem.flattened(outcome.theta)
-    if outcome.uncertainty and outcome.uncertainty.noise_variance == np.inf:
+def _of_the_run(plan: Plan, solution: Solution) -> Iterator[str]:
+    history = solution.history
+    checks, epochs = history["validation"], len(history["loss"])
+    length = counted(epochs, "step")
+    if plan.method is Method.DESCENT:
+        length = f"{counted(int(history['update'].max(initial=0)), 'update')} in {counted(epochs, 'epoch')}"
+    yield ENDINGS[solution.status].format(f" after {length}")
+    if solution.kept_the_start:
+        yield "Training in batches did no better than its start, which was kept."
+    elif not np.isnan(checks).all() and plan.method is Method.DESCENT:
+        yield f"Kept epoch {np.nanargmin(checks) + 1:,}, the best on validation."
+    elif not np.isnan(checks).all():
+        yield f"The validation loss is {checks[-1]:.4g}."
+    if solution.left_the_start:
+        yield "The given start led to a poor fit, so Fitling searched for another."
+
+
+def _of_theta(
+    problem: Problem, solution: Solution, uncertainty: Uncertainty | None
+) -> Iterator[str]:
+    theta, is_open = solution.thetas[0], uncertainty is not None and uncertainty.is_null.any()
+
+    def named(is_chosen: Array, values: Array | None = None) -> str:
+        names, chosen = problem.element_names(), np.flatnonzero(is_chosen)
+        return listed(
+            [names[k] + ("" if values is None else f" = {values[k]:.5g}") for k in chosen]
+        )
+
+    if uncertainty and uncertainty.noise == np.inf:
         yield "With as many parameters as points, the standard errors are undetermined."
-    elif undetermined.any():
-        yield f"Undetermined: {_listed(names[undetermined])}. Other values fit just as well."
-    for side, limit in zip(("lower", "upper"), problem.limits(), strict=True):
-        if (is_active := theta == limit).any():
-            yield f"At the {side} bound: {_listed(names[is_active])}."
-
-    def differences(other: Array) -> str:
-        changed = np.flatnonzero(abs(other - theta) > 0.01 * abs(theta))
-        return _listed([f"{names[k]} = {other[k]:.5g}" for k in changed])
-
-    if outcome.rival is not None and differences(outcome.rival):
-        yield f"A rival optimum, another curve, fits about as well: {differences(outcome.rival)}."
-    elif outcome.twin is not None and not undetermined.any() and differences(outcome.twin):
-        yield f"Another optimum gives the very same curve: {differences(outcome.twin)}."
+    elif uncertainty and is_open and solution.status is not Status.ROUNDING:
+        yield f"Undetermined: {named(uncertainty.undetermined)}. Other values fit just as well."
+    for side, limit in (
+        zip(("lower", "upper"), problem.limits, strict=True) if problem.bounds else ()
+    ):
+        if (is_active := np.isclose(theta, limit, rtol=1e-15, atol=0)).any():
+            yield f"At the {side} bound: {named(is_active)}."
+    others = [
+        (solution.rival, "A rival optimum, another curve, fits about as well"),
+        (None if is_open else solution.twin, "Another optimum gives the very same curve"),
+    ]
+    for other, words in others:
+        if other is not None and (differs := abs(other - theta) > 0.01 * abs(theta)).any():
+            yield f"{words}: {named(differs, other)}."
+            return

@@ -7,51 +7,52 @@ the very same loss there. So a changed global cannot go stale: it sends the call
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from fitling.engines import Hardware
 from fitling.engines.loop import Task
-from fitling.graph.node import Array
+from fitling.graph.node import Array, Shape
 from fitling.losses.problem import DataProblem
-from fitling.training.least_squares import PRECISION
-from fitling.training.marquardt import Search
-from fitling.training.residuals import Residuals
+from fitling.solve.guess.single import is_vague
+from fitling.solve.least_squares import PRECISION
+from fitling.solve.marquardt import Search
+from fitling.solve.residuals import Residuals
 
 MOST_STEPS = 100
-_MOST_POINTS = 10_000
-_MOST_REMEMBERED = 16
+_MOST_POINTS, _MOST_REMEMBERED = 10_000, 16
+Function = Callable[..., Array]
+_Key = tuple[int, Shape, int, bool]
 
 
 class _Ready:
-    def __init__(self, problem: DataProblem, residuals: Residuals) -> None:
+    def __init__(self, problem: DataProblem) -> None:
+        residuals = Residuals.of(problem)
         self.runner = residuals.runner(Hardware("native"), problem.rows, 1)
-        first = Search(np.zeros((1, problem.size)), -np.inf, np.inf, 0.0)
+        first = Search(np.zeros((1, problem.size)), *np.array([-np.inf, np.inf, 0]))
         self.state, self.search = residuals.state_for(self.runner, first)
         self.blank = self.state.memory.copy()
 
 
-_ready: dict[tuple[Any, ...], _Ready] = {}
+_ready: dict[_Key, _Ready] = {}
 
 
-def _key(
-    f: Callable[..., Any], point_shape: tuple[int, ...], size: int, has_sigma: bool
-) -> tuple[Any, ...]:
+def _key(f: Function, point_shape: Shape, size: int, has_sigma: bool) -> _Key:
     # A lambda written inside the loop is a new object each time, but its code is the same.
     return id(getattr(f, "__code__", f)), point_shape, size, has_sigma
 
 
-def remember(f: Callable[..., Any], problem: DataProblem, residuals: Residuals) -> None:
+def remember(f: Function, problem: DataProblem) -> None:
     if len(_ready) >= _MOST_REMEMBERED:
         _ready.clear()
-    key = _key(f, problem.model.x.shape, problem.size, problem.data.sigma is not None)
-    _ready[key] = _Ready(problem, residuals)
+    _ready[_key(f, problem.model.x.shape, problem.size, problem.data.sigma is not None)] = _Ready(
+        problem
+    )
 
 
 def fit_again(
-    f: Callable[..., Any],
-    x: Any,
+    f: Function,
+    x: Array,
     y: Array,
     sigma: Array | None,
     start: Array,
@@ -76,22 +77,18 @@ def fit_again(
         search.lower[0], search.upper[0] = limits
     columns = [np.ascontiguousarray(x.T), y] + ([] if sigma is None else [sigma])
     ready.runner.run(ready.state, Task(columns, MOST_STEPS))
-    popt, inverse = search.theta[0].copy(), search.inverse[0].copy()
-    has_arrived, loss, rounding = (
+    popt, inverse, has_arrived = (
+        search.theta[0].copy(),
+        search.root[0].T @ search.root[0],
         search.has_arrived[0],
-        float(search.loss[0]),
-        float(search.rounding[0]),
     )
+    loss, rounding = float(search.loss[0]), float(search.rounding[0])
     _ready[key] = ready
-    if not has_arrived:
+    if not has_arrived or np.shape(errors := f(x, *popt) - y) != y.shape:
         return None
-    errors, deviations = f(x, *popt) - y, y - y.sum() / y.size
-    if np.shape(errors) != y.shape:
-        return None
-    if sigma is not None:
-        errors, deviations = errors / sigma, deviations / sigma
+    errors = errors if sigma is None else errors / sigma
+    variance = loss / (y.size - len(popt))
     is_same = abs(errors @ errors - loss) <= 1e-11 * loss + 8 * (loss * rounding) ** 0.5 + rounding
-    # A poor fit goes the long way too, where a better start is looked for.
-    if not is_same or 2 * loss > deviations @ deviations:
+    if not is_same or is_vague(popt, np.sqrt(inverse.diagonal() * variance)):
         return None
-    return popt, inverse if absolute_sigma else inverse * (loss / (y.size - len(popt)))
+    return popt, inverse if absolute_sigma else inverse * variance

@@ -3,29 +3,43 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fitling.api import repeats
+from fitling.api.remarks import message_for
+from fitling.api.repeats import Function
+from fitling.api.uncompiled import start_by_calling
+from fitling.data.examples import (
+    as_numbers,
+    check_indexes,
+    first_row_where,
+    in_row,
+    is_all_finite,
+    mask_of,
+)
+from fitling.data.rows import Data
 from fitling.engines import Hardware
 from fitling.errors import FitlingError
 from fitling.graph.node import FLOAT64, Array, placeholder
 from fitling.graph.tracing import trace
 from fitling.graph.views import spread
-from fitling.losses.data import Data
+from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.loss import l2_loss
-from fitling.losses.problem import DataProblem, columns_of
-from fitling.models.examples import as_numbers, first_row_where, in_row, is_all_finite, masked_rows
+from fitling.losses.problem import DataProblem
+from fitling.losses.terms import columns_of
 from fitling.models.model import Model
 from fitling.models.parameters import as_list, parameters_of
-from fitling.training.candidates import from_data_alone
-from fitling.training.least_squares import TooFewPoints
-from fitling.training.methods import Request, train
-from fitling.training.outcome import INTERRUPTED, Controls, Outcome
-from fitling.training.residuals import Residuals
+from fitling.solve.least_squares import MOST_COMPILED_PARAMETERS, MOST_PARAMETERS
+from fitling.solve.path import solve
+from fitling.solve.plan import Plan, Request, TooFewPoints
+from fitling.solve.residuals import Residuals
+from fitling.solve.runtime import Runtime
+from fitling.solve.solution import Solution, is_converged
+from fitling.solve.starts import predictions_of
 
 _POINTS_COMPARED = 10_000
 _CALLS_BEFORE_COMPILING = 12
@@ -41,7 +55,6 @@ _OPTIONS_THAT_ONLY_TUNE = {
     "diag",
     "x_scale",
 }
-_BLIND_CANDIDATES, _BLIND_FINALISTS = 3000, 8
 
 
 class NotConverged(FitlingError, RuntimeError):
@@ -49,16 +62,16 @@ class NotConverged(FitlingError, RuntimeError):
 
 
 def curve_fit(
-    f: Callable[..., Any],
+    f: Function,
     xdata: Any,
-    ydata: Any,
-    p0: Any = None,
-    sigma: Any = None,
+    ydata: ArrayLike,
+    p0: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
     absolute_sigma: bool = False,
     check_finite: bool | None = None,
     bounds: Any = (-np.inf, np.inf),
     method: str | None = None,
-    jac: Any = None,
+    jac: Function | str | None = None,
     *,
     full_output: bool = False,
     nan_policy: str | None = None,
@@ -84,48 +97,36 @@ def curve_fit(
     is_ours = kwargs.keys() <= _OPTIONS_THAT_ONLY_TUNE
     most_calls = kwargs.get("maxfev") or kwargs.get("max_nfev") or np.inf
     may_repeat = is_ours and not full_output and most_calls >= repeats.MOST_STEPS
-    if (
-        may_repeat
-        and start is not None
-        and (found := repeats.fit_again(f, x, y, sigma, start, limits, absolute_sigma))
-    ):
-        return found
+    may_repeat &= start is not None
+    if may_repeat and (again := repeats.fit_again(f, x, y, sigma, start, limits, absolute_sigma)):  # type: ignore[arg-type]
+        return again
 
     def by_scipy(start: Array | None) -> tuple[Any, ...]:
         import scipy.optimize
 
-        return scipy.optimize.curve_fit(
-            f,
-            x,
-            y,
-            start,
-            sigma,
-            absolute_sigma,
-            False,
-            bounds,
-            method,
-            jac,
-            full_output=full_output,
-            **kwargs,
-        )
+        arguments = start, sigma, absolute_sigma, False, bounds, method, jac
+        return scipy.optimize.curve_fit(f, x, y, *arguments, full_output=full_output, **kwargs)
 
+    is_ours &= size <= MOST_PARAMETERS
     problem = _point_by_point(f, x, y, sigma, size, limits) if is_ours else None
-    outcome = _fitted(problem, f, x, start, absolute_sigma) if problem else None
-    if problem is None or outcome is None:
-        return by_scipy(_blind_start(f, x, y, size, limits) if start is None else start)
-    popt = np.array(outcome.theta)
+    if problem is None or (found := _fitted(problem, f, x, start, absolute_sigma)) is None:
+        return by_scipy(start_by_calling(f, x, y, size, limits) if start is None else start)
+    plan, solution = found
+    popt, calls = solution.thetas[0], len(solution.history["loss"])
     if sigma is not None and sigma.ndim == 2:
         return by_scipy(popt)  # Correlated errors tie the points together, so SciPy ends the fit.
-    if not outcome.converged or len(outcome.history["loss"]) > most_calls:
-        cause = (
-            outcome.message
-            if not outcome.converged
-            else f"It takes more than maxfev = {most_calls} calls."
+    if not is_converged(solution.statuses)[0]:
+        raise NotConverged(
+            f"Optimal parameters not found: {message_for(problem, plan, solution, None)}"
         )
-        raise NotConverged(f"Optimal parameters not found: {cause}")
-    assert outcome.uncertainty
-    pcov = outcome.uncertainty.full_covariance
-    if outcome.uncertainty.undetermined.any():
+    if calls > most_calls:
+        raise NotConverged(
+            f"Optimal parameters not found: It takes more than maxfev = {most_calls} calls."
+        )
+    uncertainty = Uncertainty.of(problem, solution, absolute_sigma, Hardware())
+    assert uncertainty
+    pcov = uncertainty[0].covariance
+    if uncertainty.is_null.any():
         from scipy.optimize import OptimizeWarning
 
         warnings.warn(
@@ -133,19 +134,22 @@ def curve_fit(
         )
     if not full_output:
         return popt, pcov
-    details = {
-        "nfev": len(outcome.history["loss"]),
-        "fvec": (f(x, *popt) - y) / (1 if sigma is None else sigma),
-    }
-    return popt, pcov, details, outcome.message, 1
+    details = {"nfev": calls, "fvec": (f(x, *popt) - y) / (1 if sigma is None else sigma)}
+    return popt, pcov, details, message_for(problem, plan, solution, None), 1
 
 
 def _points(
-    xdata: Any, ydata: Any, sigma: Any, check_finite: bool | None, nan_policy: str | None
+    xdata: Any,
+    ydata: ArrayLike,
+    sigma: ArrayLike | None,
+    check_finite: bool | None,
+    nan_policy: str | None,
 ) -> tuple[Any, Array, Array | None]:
     """x, y and sigma as floats, less the points that are masked or to be omitted."""
     if nan_policy not in (None, "raise", "omit"):
         raise FitlingError(f"nan_policy is None, 'raise' or 'omit', not {nan_policy!r}.")
+    if type(ydata) is not np.ndarray:
+        check_indexes({"xdata": xdata, "ydata": ydata, "sigma": sigma})
     # Like SciPy, pass on any other object as it is: the function may know what to do with it.
     is_array = isinstance(xdata, list | tuple | np.ndarray) or (
         hasattr(xdata, "__array__") and np.ndim(xdata) == 1
@@ -160,20 +164,14 @@ def _points(
             raise FitlingError(f"sigma has incorrect shape {sigma.shape}, for {y.size} points.")
     if not (is_all_finite(y) and (not is_array or is_all_finite(x))):
         masks = [
-            m for m in (masked_rows(ydata), masked_rows(getattr(xdata, "T", None))) if m is not None
+            in_row(m) for v in (ydata, getattr(xdata, "T", None)) if (m := mask_of(v)) is not None
         ]
         if nan_policy == "omit":
             masks += [in_row(np.isnan(a).T) for a in (x, y)[not is_array :]]
         if masks:
             kept = ~np.any(masks, axis=0)
             x, y = x[..., kept], y[kept]
-            sigma = (
-                None
-                if sigma is None
-                else sigma[kept]
-                if sigma.ndim == 1
-                else sigma[np.ix_(kept, kept)]
-            )
+            sigma = None if sigma is None else sigma[np.ix_(*[kept] * sigma.ndim)]
         for name, values in [("ydata", y)] + [("xdata", x)] * (
             is_array and check_finite is not False
         ):
@@ -195,11 +193,7 @@ def _limits(bounds: Any, size: int, start: Array | None, method: str | None) -> 
     """The lower and upper bounds as two rows, if there are any."""
     pair = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
     pair = as_list(pair)
-    if (
-        len(pair) == 2
-        and all(type(limit) is float for limit in pair)
-        and tuple(pair) == (-np.inf, np.inf)
-    ):
+    if len(pair) == 2 and type(pair[0]) is type(pair[1]) is float and pair == [-np.inf, np.inf]:
         return None
     if len(pair) != 2 or any(np.size(limit) not in (1, size) for limit in pair):
         raise FitlingError(f"bounds is a pair (lower, upper), each one number or {size} of them.")
@@ -218,15 +212,10 @@ def _limits(bounds: Any, size: int, start: Array | None, method: str | None) -> 
 
 
 def _point_by_point(
-    f: Callable[..., Any], x: Any, y: Array, sigma: Array | None, size: int, limits: Array | None
+    f: Function, x: Any, y: Array, sigma: Array | None, size: int, limits: Array | None
 ) -> DataProblem | None:
     """The problem with one point as an example, if the function can be read so."""
-    if (
-        not isinstance(x, np.ndarray)
-        or y.ndim != 1
-        or x.ndim not in (1, 2)
-        or len(y) not in x.shape
-    ):
+    if type(x) is not np.ndarray or y.ndim != 1 or x.ndim not in (1, 2) or len(y) not in x.shape:
         return None
     if sigma is not None and sigma.ndim == 2:
         sigma = np.sqrt(np.diagonal(sigma))
@@ -251,70 +240,39 @@ def _point_by_point(
 
 
 def _fitted(
-    problem: DataProblem, f: Callable[..., Any], x: Array, start: Array | None, absolute_sigma: bool
-) -> Outcome | None:
+    problem: DataProblem, f: Function, x: Array, start: Array | None, absolute_sigma: bool
+) -> tuple[Plan, Solution] | None:
     """The fit, unless the graph turns out to be something else than the function."""
+    given = {} if start is None else dict(zip(problem.parameters, start, strict=True))
     try:
-        residuals = Residuals.of(problem)
-        is_a_loop = next(residuals.uses) > _CALLS_BEFORE_COMPILING
-        controls = Controls(Hardware("native" if is_a_loop else "auto"))
-        given = {} if start is None else dict(zip(problem.parameters, start, strict=True))
-        outcome = train(problem, given, Request(absolute_sigma=absolute_sigma), controls)
+        is_a_loop = next(Residuals.of(problem).uses) > _CALLS_BEFORE_COMPILING
+        runtime = Runtime(Hardware("native" if is_a_loop else "auto"))
+        plan, solution = solve(
+            problem, given, Request(absolute_sigma=absolute_sigma, trusts_start=True), runtime
+        )
     except FitlingError:
         if start is not None and not np.isfinite(f(x, *start)).all():
             raise
         return None
-    if outcome.message == INTERRUPTED:
-        raise KeyboardInterrupt
-    some = slice(None, None, -(-problem.rows // _POINTS_COMPARED))
+    some, theta = (
+        slice(None, None, -(-problem.rows // _POINTS_COMPARED)),
+        solution.finished().thetas[0],
+    )
     try:
         with np.errstate(all="ignore"):
-            real = f(x[..., some] if x.shape[-1] == problem.rows else x[some], *outcome.theta)
-            traced = residuals.predictions(problem.data.x[some], outcome.theta)
+            real = f(x[..., some] if x.shape[-1] == problem.rows else x[some], *theta)
+            traced = predictions_of(replace(problem, data=problem.data[some]), theta)
             is_same = (
                 np.shape(real) in ((), traced.shape)
                 and abs(real - traced).max() <= 1e-9 * abs(traced).max()
             )
     except Exception:
         return None
-    if is_same and is_a_loop and x.shape[-1] == problem.rows:
-        repeats.remember(f, problem, residuals)
-    return outcome if is_same else None
-
-
-@np.errstate(all="ignore")
-def _blind_start(
-    f: Callable[..., Any], x: Any, y: Array, size: int, limits: Array | None
-) -> Array | None:
-    """A start for a function that can only be called: the best of some fits from random ones.
-
-    None, which is SciPy's own start, if no other does better.
-    """
-    import scipy.optimize
-
-    if not isinstance(x, np.ndarray) or not is_all_finite(x):
-        return None
-    lower, upper = (-np.inf, np.inf) if limits is None else limits
-    count = int(np.clip(3e7 // y.size, 50, _BLIND_CANDIDATES))
-    draws = from_data_alone(np.random.default_rng(0), x.T if x.ndim > 1 else x, y)(count * size)
-
-    def squares(theta: Array) -> float:
-        try:
-            return float(np.nan_to_num(np.sum((f(x, *theta) - y) ** 2), nan=np.inf, posinf=np.inf))
-        except (ArithmeticError, ValueError, RuntimeError):
-            return np.inf
-
-    def polished(theta: Array | None) -> tuple[float, Array | None]:
-        try:
-            found = scipy.optimize.curve_fit(f, x, y, theta, bounds=(lower, upper))[0]
-        except (ArithmeticError, ValueError, RuntimeError):
-            return np.inf, None
-        return squares(found), None if theta is None else found
-
-    with warnings.catch_warnings(action="ignore"):
-        least, _ = polished(None)
-        finalists = sorted(np.clip(draws.reshape(count, size), lower, upper), key=squares)[
-            :_BLIND_FINALISTS
-        ]
-        loss, best = min(map(polished, finalists), key=lambda pair: pair[0])
-    return best if loss < least * (1 - 1e-6) - 1e-20 * np.sum(y * y) else None
+    if (
+        is_same
+        and is_a_loop
+        and x.shape[-1] == problem.rows
+        and problem.size <= MOST_COMPILED_PARAMETERS
+    ):
+        repeats.remember(f, problem)
+    return (plan, solution) if is_same else None

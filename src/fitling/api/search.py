@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fitling.api.result import Fit
-from fitling.api.setup import controls_for
+from fitling.data.examples import check_indexes
+from fitling.engines import Hardware
 from fitling.engines.spreading import map_over
 from fitling.errors import FitlingError, check_count
 from fitling.graph.views import squeezed
 from fitling.report import text
-from fitling.training.outcome import INTERRUPTED
 
 MOST_TRIALS = 100_000
 
@@ -63,6 +64,7 @@ def search(
     for name, values in grid.items():
         if isinstance(values, str) or not (callable(values) or isinstance(values, Sized)):
             raise FitlingError(f"The grid's {name} must be a list of values, as in [{values!r}].")
+    check_count("seed", seed, least=0)
     rng = np.random.default_rng(seed)
     count = math.prod(math.inf if callable(values) else len(values) for values in grid.values())
     if trials is not None:
@@ -82,11 +84,7 @@ def search(
         combinations = itertools.compress(combinations, rng.permutation(int(count)) < trials)
     jobs = [dict(zip(grid, values, strict=True)) for values in combinations]
     found = Trials(
-        map_over(
-            functools.partial(_tried, attempt),
-            jobs,
-            controls_for("auto", threads, seed, client).hardware,
-        )
+        map_over(functools.partial(_tried, attempt), jobs, Hardware("auto", threads, client))
     )
     if all(trial.error for trial in found):
         raise FitlingError(f"Every trial failed. The first, {found[0].settings}: {found[0].error}")
@@ -99,8 +97,6 @@ def _tried(attempt: Callable[..., Any], settings: dict[str, Any]) -> Trial:
     except FitlingError as error:
         return Trial(settings, math.inf, error=str(error))
     if isinstance(result, Fit):
-        if result.message.startswith(INTERRUPTED):
-            raise KeyboardInterrupt
         checks = result.history["validation"]
         loss = result.loss if np.isnan(checks).all() else np.nanmin(checks)
     if not (isinstance(loss, int | float) or getattr(loss, "shape", None) == ()):
@@ -108,14 +104,16 @@ def _tried(attempt: Callable[..., Any], settings: dict[str, Any]) -> Trial:
     return Trial(settings, math.inf if math.isnan(loss) else float(loss), result)
 
 
-def accuracy(outputs: Any, y: Any) -> float:
+def accuracy(outputs: ArrayLike, y: ArrayLike) -> float:
     """The share of rows whose largest output is the right class. y holds labels, or one-hot rows.
 
     A single output is the logit of class 1.
     """
+    check_indexes({"outputs": outputs, "y": y})
     outputs, y = np.asarray(outputs), np.asarray(y)
     if not squeezed(outputs.shape[1:]):
-        found = outputs.ravel() > 0
+        are_chances = outputs.size and outputs.min() >= 0 and outputs.max() <= 1
+        found = outputs.ravel() > (0.5 if are_chances else 0)
     else:
         found, y = outputs.argmax(axis=-1), y.argmax(axis=-1) if y.shape == outputs.shape else y
     if squeezed(found.shape) != squeezed(y.shape) or not y.size:

@@ -146,6 +146,9 @@ def fit(
         from fitling.cli.tagging import fit_tagger
 
         o.refuse_unused("to a CoNLL-U file", formula=formula, **for_tables, **for_formulas)
+        o.refuse_unused(
+            "to a CoNLL-U file", header=header is not None, skip=skip, decimal=decimal, dates=dates
+        )
         result = fit_tagger(data, target, test, encoding, epochs=epochs, seed=seed, **running)
     elif formula is None:
         from fitling.cli.tables import fit_table
@@ -232,7 +235,7 @@ def forecast(
 ) -> None:
     """Predict the next values of a series, with 90% intervals and a backtest."""
     from fitling.cli.forecasts import forecast_file
-    from fitling.tasks.forecaster import Forecaster
+    from fitling.forecasts.forecaster import Forecaster
 
     o.check_outputs([out, report], [data, future])
     o.refuse_unused("without --known", future=future and not known)
@@ -288,8 +291,8 @@ def export(
     ],
 ) -> None:
     """Write a model as ONNX, with its preprocessing, for other languages and runtimes."""
-    from fitling.tasks.export import export as export_model
-    from fitling.tasks.loading import load
+    from fitling.saved.export import export as export_model
+    from fitling.saved.loading import load
 
     o.check_outputs([file], [model])
     export_model(load(model), file)

@@ -9,9 +9,9 @@ from typing import Any
 
 from fitling.cli.output import Result
 from fitling.files.tables import Options, open_table
+from fitling.forecasts.forecaster import Forecaster, as_rows
+from fitling.forecasts.series_model import TooShort
 from fitling.report import text
-from fitling.tasks.forecaster import Forecaster, as_rows
-from fitling.tasks.series_model import TooShort
 
 
 def forecast_file(

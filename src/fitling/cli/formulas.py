@@ -15,11 +15,12 @@ from fitling.api.many import fit_many
 from fitling.api.pages import fit_page, write_page
 from fitling.api.result import Fit
 from fitling.cli.output import Result
+from fitling.data.frames import column, finite_numbers
 from fitling.errors import FitlingError
 from fitling.files.tables import Options, TableFile, find_column, open_table
 from fitling.losses.loss import mae_loss, mse_loss, poisson_loss
 from fitling.models.formula import Formula
-from fitling.tasks.frames import column, finite_numbers
+from fitling.solve.solution import Status
 
 _LOSSES = {"squared": mse_loss, "absolute": mae_loss, "poisson": poisson_loss}
 _CELLS_IN_A_PIECE = 2_000_000
@@ -122,6 +123,8 @@ def fit_formula(
         if by
         else fit(*arguments, **settings)
     )
+    if isinstance(found, Fit) and found.status is Status.INTERRUPTED:
+        raise KeyboardInterrupt
     found.about.update(target=target, by=by)
     lines = [
         f"{target} = {formula}",
@@ -153,8 +156,5 @@ def _findings(found: Fit | Fits) -> dict[str, Any]:
         "loss": found.loss,
         "converged": found.converged,
     }
-    return common | (
-        {"groups": found.groups, "status": found.status}
-        if isinstance(found, Fits)
-        else {"message": found.message}
-    )
+    own = {"groups": found.groups} if isinstance(found, Fits) else {"message": found.message}
+    return common | {"status": found.status} | own

@@ -13,15 +13,15 @@ import pandas as pd
 from fitling.api.fits import Fits
 from fitling.api.result import Fit
 from fitling.cli.output import tell
+from fitling.data.frames import column, finite_numbers
 from fitling.errors import FitlingError
 from fitling.files.conllu import is_conllu
 from fitling.files.table_output import is_parquet, write_table
 from fitling.files.tables import Options, TableFile, open_table
+from fitling.forecasts.forecaster import Forecaster
 from fitling.graph.node import Array
-from fitling.tasks.forecaster import Forecaster
-from fitling.tasks.frames import column, finite_numbers
-from fitling.tasks.loading import load
-from fitling.tasks.tagger import Tagger
+from fitling.saved.loading import load
+from fitling.tagging.tagger import Tagger
 
 _CELLS_IN_A_PIECE = 1_000_000
 

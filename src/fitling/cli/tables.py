@@ -13,8 +13,8 @@ from fitling.cli.output import Result
 from fitling.errors import FitlingError
 from fitling.files.tables import Options, find_column, open_table
 from fitling.report import text
-from fitling.tasks.scores import comparison, table_page
-from fitling.tasks.table_job import TableJob, TableRun
+from fitling.tables.job import TableJob, TableRun
+from fitling.tables.scores import comparison, table_page
 
 _MOST_WIDTH, _MOST_LAYERS = 8192, 32
 

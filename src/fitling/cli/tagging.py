@@ -17,8 +17,8 @@ from fitling.files.atomic import replacing
 from fitling.files.conllu import FIELDS, Treebank, field_named
 from fitling.report import plots, text
 from fitling.report.page import Page
-from fitling.tasks.tagger import Tagger
-from fitling.tasks.words import word_features
+from fitling.tagging.tagger import Tagger
+from fitling.tagging.words import word_features
 
 _FORM, _HELD_OUT = field_named("FORM"), 0.2
 

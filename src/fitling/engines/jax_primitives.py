@@ -45,7 +45,7 @@ class Lowering:
 
     def function_for(self, node: Node) -> Function:
         op, attrs = node.op, node.attrs
-        if op in (views.reshape, views.transpose, views.cut, views.hold, scan_result):
+        if op in (views.reshape, views.transpose, views.cut, views.detach, scan_result):
             return op.numpy(node)
         if op is ew.cast:
             return lambda x: x.astype(node.dtype)

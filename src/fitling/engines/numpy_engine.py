@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from fitling.engines.cancellation import check_cancelled
 from fitling.engines.loop import BATCH_ROWS, ROW, Batches, Loop, Runner, State, Task
 from fitling.engines.shuffle import shuffled_rows
 from fitling.graph.interpreter import Interpreter
@@ -36,6 +37,7 @@ class NumpyRunner(Runner):
             for epoch, batch in self._batches(task, first_row, rows, problem):
                 if loop.finished is not None and own[loop.finished][0]:
                     break
+                check_cancelled()
                 self._update(own, task, batch)
                 if loop.logged is not None and task.log is not None:
                     task.log[problem, epoch] += own[loop.logged][0]

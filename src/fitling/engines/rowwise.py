@@ -3,19 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from fitling.engines import Hardware
+from fitling.engines.cancellation import check_cancelled
 from fitling.engines.loop import Loop, Runner, State, Task
 from fitling.graph.interpreter import Interpreter
-from fitling.graph.node import Array, Node
+from fitling.graph.node import Array, Node, placeholder
 from fitling.graph.views import spread
 
 _EXPECTED_CALLS = 8
 """A model that is asked for many rows is likely to be asked again."""
 _WORK_BETWEEN_INTERRUPTS = 10**10
 _LITTLE_WORK = 10**6
+
+
+def by_group(
+    wanted: Sequence[Node],
+    columns: Mapping[Node, Array],
+    shared: Mapping[Node, Array],
+    spans: Array,
+    hardware: Hardware,
+) -> list[Array]:
+    """Values for each row, or totals for each span of rows. `shared` has values for each span."""
+    totals = {
+        node: placeholder(f"total {k}", node.shape, node.dtype)
+        for k, node in enumerate(wanted)
+        if not node.per_example
+    }
+    rows = len(next(iter(columns.values())))
+    outputs = {n: np.zeros((rows, *n.shape), n.dtype) for n in wanted if n.per_example}
+    changes = tuple((name, node) for node, name in totals.items())
+    loop = Loop(tuple(columns), (*shared, *totals.values()), changes, tuple(outputs))
+    runner = replace(hardware, client=None).runner(loop, int(spans[:, 1].mean()), len(spans))
+    state = runner.new_state(len(spans))
+    for node, values in shared.items():
+        state[node] = values
+    runner.run(state, Task(list(columns.values()), outputs=list(outputs.values()), spans=spans))
+    return [outputs[node] if node.per_example else state[totals[node]] for node in wanted]
 
 
 class Rowwise:
@@ -48,6 +75,7 @@ class Rowwise:
         outputs = [np.empty((rows, *node.shape), node.dtype) for node in loop.outputs]
         block = max(_WORK_BETWEEN_INTERRUPTS // work, 1024)
         for start in range(0, rows, block):
+            check_cancelled()
             some = slice(start, start + block)
             runner.run(state, Task([c[some] for c in columns], outputs=[o[some] for o in outputs]))
         return outputs

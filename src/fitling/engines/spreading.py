@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import contextvars
+import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Generic, TypeVar
 
 from fitling.engines import Hardware, threads_for_each_job
+from fitling.engines.cancellation import cancellation
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+
+def is_in_a_job() -> bool:
+    return threads_for_each_job.get() is not None
 
 
 def map_over(
@@ -23,17 +29,22 @@ def map_over(
         return [_Alone(work, job)() for job in jobs]
     from concurrent.futures import ThreadPoolExecutor
 
-    with ThreadPoolExecutor(threads) as pool:
+    is_over = threading.Event()
+    pool = ThreadPoolExecutor(threads, initializer=cancellation.set, initargs=(is_over,))
+    try:
         return list(pool.map(lambda job: _Alone(work, job)(), jobs))
+    finally:
+        is_over.set()
+        pool.shutdown(cancel_futures=True)
 
 
-class _Alone:
+class _Alone(Generic[Job, Result]):
     """A job as one opaque callable. Dask looks inside tuples and lists for tasks of its own."""
 
-    def __init__(self, work: Callable[[Any], Any], job: Any) -> None:
+    def __init__(self, work: Callable[[Job], Result], job: Job) -> None:
         self.work, self.job = work, job
 
-    def __call__(self) -> Any:
+    def __call__(self) -> Result:
         context = contextvars.copy_context()
         context.run(threads_for_each_job.set, 1)
         return context.run(self.work, self.job)

@@ -12,6 +12,13 @@ from fitling.errors import FitlingError
 PathLike = str | os.PathLike[str]
 
 
+def no_room_in(folder: str, error: Exception) -> FitlingError:
+    cause = getattr(error, "strerror", error)
+    return FitlingError(
+        f"Cannot keep working files in {folder}: {cause}. Set TMPDIR to a disk with room."
+    )
+
+
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Gives a temporary path to write to, which takes the file's place if all goes well."""

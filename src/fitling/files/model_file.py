@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,9 +11,10 @@ import numpy as np
 
 from fitling.errors import FitlingError
 from fitling.files.atomic import PathLike, replacing
+from fitling.files.migrations import migrated
 from fitling.graph.node import Array
 
-VERSION = 1
+VERSION = 2
 _ARRAY = "$array"
 _DOCUMENT = "document"
 
@@ -60,9 +60,9 @@ def read(path: PathLike, readers: Mapping[str, Callable[[Any], Loaded]]) -> Load
                 arrays[_DOCUMENT].tobytes(),
                 object_hook=lambda item: arrays[item[_ARRAY]] if list(item) == [_ARRAY] else item,
             )
-            if document["kind"] not in readers:
-                raise FitlingError(f"it holds a {document['kind']}, not a {' or '.join(readers)}")
-            return readers[document["kind"]](document["record"])
+            if (kind := document["kind"]) not in readers:
+                raise FitlingError(f"it holds a {kind}, not a {' or '.join(readers)}")
+            return readers[kind](migrated(kind, document["record"], version))
     except (
         SafetensorError,
         OSError,
@@ -72,6 +72,7 @@ def read(path: PathLike, readers: Mapping[str, Callable[[Any], Loaded]]) -> Load
         AttributeError,
         ArithmeticError,
         RecursionError,
+        MemoryError,
     ) as error:
         raise FitlingError(
             f"{path} is damaged, or is not a Fitling model file ({error!s:.200}). Copy or save it "
@@ -80,20 +81,6 @@ def read(path: PathLike, readers: Mapping[str, Callable[[Any], Loaded]]) -> Load
     raise FitlingError(
         f"{path} has format version {version}, from a newer Fitling. Upgrade to open it."
     )
-
-
-@dataclass(frozen=True)
-class CheckpointFile:
-    path: PathLike
-
-    def load(self) -> Mapping[str, Any] | None:
-        return read(self.path, {"checkpoint": dict}) if Path(self.path).exists() else None
-
-    def save(self, record: Mapping[str, Any]) -> None:
-        write(self.path, "checkpoint", record)
-
-    def __str__(self) -> str:
-        return str(self.path)
 
 
 def _digest(arrays: Mapping[str, Array]) -> str:

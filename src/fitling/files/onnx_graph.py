@@ -142,7 +142,7 @@ class Writer:
             return "" if op is scan else self.name_of(_unrolled(source, attrs[0]))
         if isinstance(op, ew.Elementwise):
             return self._elementwise(node)
-        if op in (views.spread, views.hold):
+        if op in (views.spread, views.detach):
             return self._for_each_row(source)
         if op is views.assemble:
             return self._assemble(node)

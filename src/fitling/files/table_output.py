@@ -64,7 +64,12 @@ def _write_parquet(chunks: Iterable[pd.DataFrame], path: Path) -> None:
         pieces = []
         for number, chunk in enumerate(chunks):
             pieces.append(str(Path(folder, f"{number}.parquet")))
-            database.from_df(chunk).write_parquet(pieces[-1])
-        database.read_parquet(pieces, union_by_name=True).write_parquet(
-            str(path), use_tmp_file=False
-        )
+            _write_relation(database.from_df(chunk), pieces[-1])
+        _write_relation(database.read_parquet(pieces, union_by_name=True), str(path))
+
+
+def _write_relation(relation: duckdb.DuckDBPyRelation, path: str) -> None:
+    try:
+        relation.write_parquet(path, use_tmp_file=False)
+    except duckdb.IOException as error:
+        raise OSError(str(error)) from error

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import csv
+import errno
 import glob
 import gzip
 import itertools
@@ -18,7 +19,7 @@ import duckdb
 import pandas as pd
 
 from fitling.errors import FitlingError, suggest
-from fitling.files.atomic import PathLike
+from fitling.files.atomic import PathLike, no_room_in
 from fitling.files.cells import MISSING_NUMBER, Style
 from fitling.files.layout import is_cut_by_spaces, layout_of, with_blanks_as_gaps, with_tabs
 
@@ -318,6 +319,7 @@ def open_table(path: PathLike, options: Options | None = None) -> Iterator[Table
         hint = suggest(Path(path).name, nearby)
         raise FitlingError(f"There is no file {path}." + f" {hint}" * hint.startswith("Did"))
     with tempfile.TemporaryDirectory(prefix="fitling-") as folder:
+        table = None
         try:
             table = TableFile(path, options, Path(folder))
             with table.database:
@@ -330,10 +332,12 @@ def open_table(path: PathLike, options: Options | None = None) -> Iterator[Table
                 "cp1252 or --encoding utf-16."
             ) from None
         except (duckdb.Error, OSError, EOFError) as error:
-            cause = " ".join(
-                str(error)
-                .split("Possible")[0]
-                .replace(str(Path(folder, "rows")), str(path))
-                .split()
-            )
-            raise FitlingError(f"{path} cannot be read as a table. {cause:.300}") from error
+            cause = str(error).split("Possible")[0].replace(str(Path(folder, "rows")), str(path))
+            # Once the table is open, only DuckDB reads it. Other errors are the caller's own.
+            if table is not None and not isinstance(error, duckdb.Error):
+                raise
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise no_room_in(folder, error) from error
+            raise FitlingError(
+                f"{path} cannot be read as a table. {' '.join(cause.split()):.300}"
+            ) from error

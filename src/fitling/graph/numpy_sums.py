@@ -22,9 +22,9 @@ from fitling.graph.traced import (
     Traced,
     Untraceable,
     as_floats,
-    held,
     in_model,
     rewrites,
+    stop_gradient,
 )
 from fitling.graph.views import reshape, squeezed
 
@@ -139,7 +139,7 @@ def _running(ufunc: np.ufunc, a: Any, axis: int | None = None, dtype: Any = None
 def _ufunc_reduce(ufunc: np.ufunc, a: Any, axis: Any = 0, keepdims: bool = False) -> Any:
     if ufunc is np.logaddexp:
         peak = _max(a, axis, keepdims=True)
-        peak = held(np.where(np.isfinite(peak), peak, 0))
+        peak = stop_gradient(np.where(np.isfinite(peak), peak, 0))
         sums = _sum(np.exp(a - peak), axis, keepdims=keepdims)
         return np.log(sums) + peak.reshape(sums.shape)
     if ufunc.__name__ not in IDENTITIES:

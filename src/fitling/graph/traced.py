@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from fitling.errors import FitlingError
 from fitling.graph import elementwise as ew
 from fitling.graph.node import BOOL, Array, DType, Node, Shape, constant, in_order, placeholder
-from fitling.graph.views import hold
+from fitling.graph.views import detach
 
 Tensor = Array
 """What a model computes with: an array or a number, or the `Traced` value that stands for one."""
@@ -351,6 +351,6 @@ def converted(value: Any, dtype: DTypeLike) -> Any:
     return np.asarray(value, dtype)
 
 
-def held(value: Any) -> Any:
+def stop_gradient(value: Any) -> Any:
     """The value, treated by derivatives as a constant."""
-    return value.like(hold(value.node)) if isinstance(value, Traced) else value
+    return value.like(detach(value.node)) if isinstance(value, Traced) else value

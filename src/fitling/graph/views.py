@@ -188,7 +188,7 @@ class _Window(View):
         return 0, (*strides, strides[node.attrs[0]])
 
 
-class _Hold(View):
+class _Detach(View):
     """The same value, which derivatives treat as a constant."""
 
     def __call__(self, x: Node) -> Node:
@@ -257,9 +257,14 @@ transpose = _Transpose("transpose")
 cut = _Cut("cut")
 broadcast = _Broadcast("broadcast")
 window = _Window("window")
-hold = _Hold("hold")
+detach = _Detach("hold")
 spread = _Spread("spread")
 assemble = _Assemble("assemble")
+
+
+def unviewed(node: Node) -> Node:
+    """The node whose numbers this one shows."""
+    return unviewed(node.inputs[0]) if isinstance(node.op, View) else node
 
 
 def with_rank(x: Node, rank: int) -> Node:

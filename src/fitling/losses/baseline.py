@@ -9,8 +9,9 @@ import numpy as np
 from fitling.engines import Hardware
 from fitling.graph.node import Array, placeholder
 from fitling.graph.views import spread
-from fitling.losses.loss import is_squared
-from fitling.losses.problem import DataProblem, Meter, columns_of, term_of
+from fitling.losses.evaluator import Evaluator
+from fitling.losses.problem import DataProblem
+from fitling.losses.terms import columns_of, term_of
 
 _ROWS_FOR_A_FIRST_LOOK = 2048
 
@@ -20,7 +21,11 @@ def constant_guess(problem: DataProblem) -> Array | None:
     data, shape = problem.data, problem.prediction.shape
     weights = data.weights
     if data.sigma is not None and data.sigma.ndim == 1:
-        weights = (1 if weights is None else weights) / data.sigma ** (1 + is_squared(problem.loss))
+        weights = (1 if weights is None else weights) / data.sigma ** (1 + problem.loss.is_squared)
+    if data.observed is not None and problem.is_regression:
+        cells = zip(*(a.reshape(len(a), -1).T for a in (data.y, data.observed)), strict=True)
+        each = [(y, seen * (1 if weights is None else weights) + 1e-300) for y, seen in cells]
+        return np.reshape([problem.loss.best_constant(*pair) for pair in each], shape)
     if problem.loss.targets != "classes":
         return problem.loss.best_constant(data.y, weights) if data.y.shape[1:] == shape else None
     if data.y.shape[1:] == shape:
@@ -40,16 +45,18 @@ def constant_loss(problem: DataProblem, guess: Array | None = None) -> float | N
         return None
     name = placeholder("constant guess", problem.prediction.shape, problem.prediction.dtype)
     term = term_of(problem.loss, spread(name), columns_of(problem.data))
-    return Meter(replace(problem, parameters=(name,), term=term), Hardware("numpy")).loss([guess])
+    return Evaluator(replace(problem, parameters=(name,), term=term), Hardware("numpy")).loss(
+        [guess]
+    )
 
 
 def rough_constant_loss(problem: DataProblem) -> float | None:
     """The constant guess's loss, as estimated from evenly spaced rows."""
     some = problem.data[:: -(-problem.rows // _ROWS_FOR_A_FIRST_LOOK)]
     if some.weights is not None and not some.weights.any():
-        return constant_loss(problem)
+        some = problem.data
     loss = constant_loss(replace(problem, data=some, spans=None))
-    return loss if loss is None or problem.is_mean else loss * problem.rows / len(some)
+    return loss if loss is None or not problem.loss.is_sum else loss * problem.rows / len(some)
 
 
 def is_no_better_than_constant(problem: DataProblem, loss: float) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fitling.graph.traced import held
+from fitling.graph.traced import stop_gradient
 from fitling.losses.loss import Loss
 from fitling.models.blocks import Block, as_block, lookup
 from fitling.models.recurrence import scan
@@ -35,7 +35,7 @@ def log_partition(scores: Any, transitions: Any, is_live: Any) -> Any:
     def step(reach: Any, item: Any) -> tuple[Any, Any]:
         reach = np.logaddexp.reduce(reach[:, None] + transitions, axis=0) + item
         # Taking the peak out at each step keeps long sequences within a float's precision.
-        peak = held(np.max(reach))
+        peak = stop_gradient(np.max(reach))
         return reach - peak, peak
 
     edged, start = _with_edge(scores, is_live)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,9 @@ import numpy as np
 from fitling.engines import Hardware
 from fitling.errors import FitlingError
 from fitling.graph.node import Array
-from fitling.losses.problem import DataProblem, Meter, Problem
+from fitling.losses.evaluator import Evaluator
+from fitling.losses.problem import DataProblem, Problem
 from fitling.models.parameters import check_names
-from fitling.report import plots
 
 _POINTS_ALONG_A_LINE, _POINTS_ALONG_A_SIDE = 2001, 61
 _MOST_ROWS = 20_000
@@ -23,6 +22,8 @@ _NUMBERS_AT_ONCE = 2**22
 def plot_landscape(
     problem: Problem, theta: Array, path: Array | None, vary: str | Sequence[str] | None, ax: Any
 ) -> Any:
+    from fitling.report import plots
+
     names = problem.element_names()
     varied = [vary] if isinstance(vary, str) else list(vary or names[:2])
     check_names(varied, names, "vary")
@@ -50,14 +51,15 @@ def plot_landscape(
 
 
 def _losses(problem: Problem, theta: Array, axes: list[int], places: Array) -> Array:
-    rows = problem.rows
+    share = 1.0
     if isinstance(problem, DataProblem):
-        problem = replace(problem, data=problem.data.sample(_MOST_ROWS))
-    meter, losses = Meter(problem, Hardware(), calls=len(places)), []
+        share = min(_MOST_ROWS / problem.rows, 1) if problem.loss.is_sum else 1
+        problem = problem.sample(_MOST_ROWS)
+    evaluator, losses = Evaluator(problem, Hardware(), calls=len(places)), []
     for some in np.array_split(
         places, min(-(-len(places) * len(theta) // _NUMBERS_AT_ONCE), len(places))
     ):
         thetas = np.tile(theta, (len(some), 1))
         thetas[:, axes] = some
-        losses.append(meter.losses(problem.unflattened(thetas)))
-    return np.concatenate(losses) * (1 if problem.is_mean else rows / problem.rows)
+        losses.append(evaluator.losses(problem.unflattened(thetas)))
+    return np.concatenate(losses) / share

@@ -4,64 +4,36 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import replace
 
 import numpy as np
 
 from fitling.errors import FitlingError
 from fitling.graph.node import Array
+from fitling.graph.traced import Tensor
+from fitling.losses.criterion import Criterion, squared_error
+from fitling.losses.objective import Objective
 from fitling.models.activations import log_softmax
-
-if TYPE_CHECKING:
-    from fitling.losses.objective import Objective
+from fitling.models.model import ModelLike
 
 
-def _mean(y: Array, weights: Array | None) -> Array:
-    return np.average(y, axis=0, weights=weights)
+class Loss(Criterion):
+    """A measure of one example's error. A fit lowers its mean over the examples."""
 
-
-@dataclass(frozen=True)
-class Loss:
-    """`Loss(lambda prediction, y: ...)` scores one example. A fit lowers the mean over examples.
-
-    Calling a loss on a model, and the result on data, gives an objective: `loss(model)(x, y)`.
-    """
-
-    function: Callable[[Any, Any], Any]
-    name: str = field(default="loss", kw_only=True)
-    is_sum: bool = field(default=False, kw_only=True)
-    """Whether to add up the examples, and each one's outputs, rather than to average them."""
-    targets: Literal["numbers", "counts", "classes", "any"] = field(default="any", kw_only=True)
-    best_constant: Callable[[Array, Array | None], Array] = field(default=_mean, kw_only=True)
-    stiffness: Callable[[Any, Any], Any] | None = field(default=None, kw_only=True)
-    """The weight at which a squared error has this loss's slope. Least squares then lowers it."""
-    is_smooth: bool = field(default=True, kw_only=True)
-
-    def __call__(self, model: Any) -> Callable[..., Objective]:
-        from fitling.losses.objective import Objective
-
+    def __call__(self, model: ModelLike) -> Callable[..., Objective]:
         return lambda x, y, weights=None: Objective(self, model, x, y, weights)
 
 
-def _squared_error(prediction: Any, y: Any) -> Any:
-    return (prediction - y) ** 2
-
-
-def _unit_stiffness(prediction: Any, y: Any) -> float:
-    return 1.0
+def _unit_weight(prediction: Tensor, y: Tensor) -> Tensor:
+    return np.ones(())
 
 
 l2_loss = Loss(
-    _squared_error, name="sum of squares", is_sum=True, targets="numbers", stiffness=_unit_stiffness
+    squared_error, name="sum of squares", is_sum=True, targets="numbers", reweighting=_unit_weight
 )
 mse_loss = Loss(
-    _squared_error, name="mean squared error", targets="numbers", stiffness=_unit_stiffness
+    squared_error, name="mean squared error", targets="numbers", reweighting=_unit_weight
 )
-
-
-def is_squared(loss: Loss) -> bool:
-    return loss.function is _squared_error
 
 
 def _quantile(q: float) -> Callable[[Array, Array | None], Array]:
@@ -73,7 +45,7 @@ mae_loss = Loss(
     name="mean absolute error",
     targets="numbers",
     best_constant=_quantile(0.5),
-    stiffness=lambda prediction, y: 0.5 / abs(prediction - y),
+    reweighting=lambda prediction, y: 0.5 / abs(prediction - y),
     is_smooth=False,
 )
 
@@ -83,7 +55,7 @@ def huber_loss(delta: float = 1.0) -> Loss:
     if not isinstance(delta, int | float | np.number) or not 0 < delta < math.inf:
         raise FitlingError(f"Write huber_loss(delta) with a positive number, not {delta!r:.40}.")
 
-    def huber(prediction: Any, y: Any) -> Any:
+    def huber(prediction: Tensor, y: Tensor) -> Tensor:
         near = np.minimum(abs(prediction - y), delta)
         return near * (abs(prediction - y) - near / 2)
 
@@ -91,7 +63,7 @@ def huber_loss(delta: float = 1.0) -> Loss:
         huber,
         name="Huber loss",
         targets="numbers",
-        stiffness=lambda prediction, y: 0.5 * delta / np.maximum(abs(prediction - y), delta),
+        reweighting=lambda prediction, y: 0.5 * delta / np.maximum(abs(prediction - y), delta),
     )
 
 
@@ -100,7 +72,7 @@ def quantile_loss(q: float) -> Loss:
     if not isinstance(q, int | float | np.number) or not 0 < q < 1:
         raise FitlingError(f"Write quantile_loss(q) with q between 0 and 1, not {q!r:.40}.")
 
-    def slope(prediction: Any, y: Any) -> Any:
+    def slope(prediction: Tensor, y: Tensor) -> Tensor:
         return np.where(prediction < y, q, 1 - q)
 
     return Loss(
@@ -108,17 +80,18 @@ def quantile_loss(q: float) -> Loss:
         name="quantile loss",
         targets="numbers",
         best_constant=_quantile(q),
-        stiffness=lambda prediction, y: 0.5 * slope(prediction, y) / abs(prediction - y),
+        reweighting=lambda prediction, y: 0.5 * slope(prediction, y) / abs(prediction - y),
         is_smooth=False,
+        is_centred=q == 0.5,
     )
 
 
-def _times_log(a: Any, b: Any) -> Any:
+def _times_log(a: Tensor, b: Tensor) -> Tensor:
     """a * log(b), which is 0 where a is."""
     return a * np.log(np.where(a == 0, 1, b))
 
 
-def _poisson(mean: Any, count: Any) -> Any:
+def _poisson(mean: Tensor, count: Tensor) -> Tensor:
     half_deviance = mean - count - _times_log(count, mean / np.where(count == 0, 1, count))
     return np.where(mean < 0, np.inf, half_deviance)
 
@@ -127,11 +100,21 @@ poisson_loss = Loss(
     _poisson,
     name="Poisson loss",
     targets="counts",
-    stiffness=lambda mean, count: 0.5 / np.maximum(mean, 1e-100),
+    reweighting=lambda mean, count: 0.5 / np.maximum(mean, 1e-100),
 )
 
 
-def _as_distributions(logits: Any, y: Any) -> tuple[Any, Any]:
+def relaxed_poisson_loss(floor: float) -> Loss:
+    """Poisson's above the floor, and a slope back up to it below, where a network may stray."""
+
+    def relaxed(mean: Tensor, count: Tensor) -> Tensor:
+        kept = np.maximum(mean, floor)
+        return _poisson(kept, count) + (kept - mean) * (count + 0.1 * (kept - mean)) / floor
+
+    return replace(poisson_loss, function=relaxed)
+
+
+def _as_distributions(logits: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """Log-probabilities and target probabilities, with the classes along the last axis."""
     if np.size(logits) == 1:
         logit, yes = np.reshape(logits, ()), np.reshape(y, ())
@@ -141,14 +124,14 @@ def _as_distributions(logits: Any, y: Any) -> tuple[Any, Any]:
     return log_softmax(logits), y
 
 
-def _cross_entropy(logits: Any, y: Any) -> Any:
+def _cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
     log_probabilities, wanted = _as_distributions(logits, y)
     if wanted.dtype == bool:
         return -np.sum(np.where(wanted, log_probabilities, 0), axis=-1)
     return -np.sum(np.where(wanted == 0, 0, wanted * log_probabilities), axis=-1)
 
 
-def _kl_divergence(logits: Any, y: Any) -> Any:
+def _kl_divergence(logits: Tensor, y: Tensor) -> Tensor:
     wanted = _as_distributions(logits, y)[1] * 1.0
     return _cross_entropy(logits, y) + np.sum(_times_log(wanted, wanted), axis=-1)
 

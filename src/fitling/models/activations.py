@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fitling.graph.traced import Traced, apply, held
+from fitling.graph.traced import Traced, apply, stop_gradient
 from fitling.graph.transcendental import expit
 
 
@@ -27,10 +27,10 @@ def relu(x: Any) -> Any:
 
 def softmax(x: Any) -> Any:
     """Probabilities from logits, along the last axis."""
-    weights = np.exp(x - held(np.max(x, axis=-1, keepdims=True)))
+    weights = np.exp(x - stop_gradient(np.max(x, axis=-1, keepdims=True)))
     return weights / np.sum(weights, axis=-1, keepdims=True)
 
 
 def log_softmax(x: Any) -> Any:
-    shifted = x - held(np.max(x, axis=-1, keepdims=True))
+    shifted = x - stop_gradient(np.max(x, axis=-1, keepdims=True))
     return shifted - np.log(np.sum(np.exp(shifted), axis=-1, keepdims=True))

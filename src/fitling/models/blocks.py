@@ -13,11 +13,12 @@ from fitling.graph.numpy_shapes import take
 from fitling.graph.traced import contains_traced
 from fitling.graph.tracing import trace
 from fitling.models.chance import with_chance
+from fitling.pickling import Immutable
 
 Activation = Callable[[Any], Any]
 
 
-class Block:
+class Block(Immutable):
     """`function(x, *parameters)`, and `shapes(input_shape) -> {name: shape}` for its parameters.
 
     A block is called like any model: `block(x, *theta)`.

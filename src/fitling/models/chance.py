@@ -20,6 +20,7 @@ NOISE_KEY = placeholder("noise key", (), INT32)
 """Training starts it from the seed, and changes it with every update."""
 
 _layer_numbers: ContextVar[Iterator[int] | None] = ContextVar("layer_numbers", default=None)
+_requests: ContextVar[list[Shape] | None] = ContextVar("requests", default=None)
 
 
 @contextlib.contextmanager
@@ -31,9 +32,21 @@ def training() -> Iterator[None]:
         _layer_numbers.reset(token)
 
 
+@contextlib.contextmanager
+def watching() -> Iterator[list[Shape]]:
+    """Collects the shapes of the masks that a function asks for."""
+    token = _requests.set(requests := list[Shape]())
+    try:
+        yield requests
+    finally:
+        _requests.reset(token)
+
+
 def with_chance(probability: float, shape: Shape) -> Any:
     """A fresh mask that is true with this probability. Outside training there is none."""
     if (numbers := _layer_numbers.get()) is None:
+        if (requests := _requests.get()) is not None:
+            requests.append(shape)
         return None
     key = mixed(mixed(Traced(NOISE_KEY) + next(numbers) * 1_000_003) ^ Traced(ROW))
     bits = mixed(key + np.arange(math.prod(shape)).reshape(shape))

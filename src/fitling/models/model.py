@@ -8,15 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from fitling.data.examples import column_names
 from fitling.errors import FitlingError
-from fitling.graph.node import FLOAT32, FLOAT64, DType, Node, Shape, placeholder, substitute
+from fitling.graph.elementwise import cast
+from fitling.graph.node import FLOAT32, FLOAT64, Array, DType, Node, Shape, placeholder, substitute
+from fitling.graph.traced import Tensor
 from fitling.graph.tracing import trace
 from fitling.graph.views import spread
 from fitling.models import chance
 from fitling.models.blocks import Block
-from fitling.models.examples import column_names
 from fitling.models.formula import Formula
-from fitling.models.parameters import Start, Unknown, as_list, parameters_of, start_from
+from fitling.models.parameters import Start, Unknown, as_list, parameters_of, positional, start_from
+
+ModelLike = Callable[..., Tensor] | Block | str
+"""A model as users give it: a function, a block or a formula."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +40,12 @@ class Model:
             self, output=change(self.output), training_output=change(self.training_output)
         )
 
-    def fed_by(self, x: Node, computed_x: Node) -> Model:
-        """The model with a step in front of it."""
-        fed = self.with_outputs(lambda output: substitute([output], {self.x: computed_x})[0])
-        return replace(fed, x=x)
+    def in_float64(self) -> Model:
+        """The model, taking x and giving its output as float64 whatever it computes in."""
+        x = placeholder("x", self.x.shape, FLOAT64, per_example=True)
+        narrowed = {self.x: cast(x, self.x.dtype)}
+        wide = self.with_outputs(lambda output: cast(substitute([output], narrowed)[0], FLOAT64))
+        return replace(wide, x=x)
 
 
 @dataclass(frozen=True)
@@ -55,11 +62,11 @@ class Recipe:
     @classmethod
     def of(cls, model: Any, x: Any, theta: Any, declared: Sequence[str] = ()) -> Recipe:
         columns = column_names(x)
+        named = [*declared, *(theta if isinstance(theta, Mapping) else ())]
         if isinstance(model, str):
-            named = [*declared, *(theta if isinstance(theta, Mapping) else ())]
             return cls._of_formula(Formula(model), x, columns, named)
         if not isinstance(model, Block):
-            return cls(model, columns, FLOAT64)
+            return cls(positional(model, named), columns, FLOAT64)
         values = theta.values() if isinstance(theta, Mapping) else as_list(theta)
         is_double = any(getattr(value, "dtype", None) == np.float64 for value in values)
         return cls(model, columns, FLOAT64 if is_double else FLOAT32)
@@ -103,12 +110,19 @@ class Recipe:
                 )
         return start
 
-    def traced(self, x_shape: Shape, start: Start) -> Model:
+    def traced(
+        self, x_shape: Shape, start: Mapping[str, Array | Unknown] | None = None, once: bool = False
+    ) -> Model:
+        """`once` skips the check for randomness."""
+        start = self.start(x_shape, None) if start is None else start
         x = placeholder("x", x_shape, self.dtype, per_example=True)
         parameters = {name: placeholder(name, v.shape, self.dtype) for name, v in start.items()}
         inputs = [x, *parameters.values()]
-        output = training_output = spread(trace(self.function, inputs, is_model=True))
-        if self.is_block:
+        with chance.watching() as masks:
+            output = training_output = spread(
+                trace(self.function, inputs, is_model=True, once=once)
+            )
+        if masks:
             training_output = spread(trace(self._in_training, inputs, is_model=True, once=True))
         name = self.text or (
             "a network" if self.is_block else getattr(self.function, "__name__", "<lambda>")

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from fitling.data.examples import as_numbers
 from fitling.errors import FitlingError, check_count, suggest
 from fitling.graph.node import Array, DType, Shape
-from fitling.models.examples import as_numbers
+from fitling.graph.traced import Tensor
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,9 @@ def unknown(*shape: int) -> Unknown:
     return Unknown(tuple(map(int, lengths)))
 
 
+Value = ArrayLike | Unknown | None
+Theta = Mapping[str, Value] | Sequence[Value] | Value
+"""θ as users give it."""
 Start = dict[str, Array | Unknown]
 
 
@@ -39,18 +46,56 @@ def check_names(given: Iterable[str], names: Sequence[str], where: str) -> None:
             )
 
 
-def parameters_of(function: Callable[..., Any], theta: Any, inputs: int) -> dict[str, Any]:
-    """A function's parameters, in order, each with its default value or as an unknown number."""
+def _signature(function: Callable[..., Tensor]) -> inspect.Signature:
     try:
-        arguments = list(inspect.signature(function).parameters.values())
+        return inspect.signature(function)
     except (TypeError, ValueError):
         raise FitlingError(
             f"A model is a function, a block or a formula, not {function!r:.60}."
         ) from None
-    positional = [a for a in arguments if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)]
-    found: dict[str, Any] = {}
+
+
+def positional(function: Callable[..., Tensor], named: Iterable[str]) -> Callable[..., Tensor]:
+    """The function, taking by position the keyword-only arguments that are parameters.
+
+    Those are the ones that have no default, or that the user has named.
+    """
+    arguments = _signature(function).parameters.values()
+    keywords = [
+        a
+        for a in arguments
+        if a.kind is a.KEYWORD_ONLY and (a.default is a.empty or a.name in named)
+    ]
+    if not keywords:
+        return function
+    if any(a.kind is a.VAR_POSITIONAL for a in arguments):
+        raise FitlingError(
+            f"The model takes both *args and the keyword {keywords[0].name}. Name each parameter."
+        )
+    leading = [a for a in arguments if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)]
+    leading = list(
+        itertools.takewhile(lambda a: a.default is a.empty or _is_numeric(a.default), leading)
+    )
+
+    @functools.wraps(function)
+    def call(*values: Tensor) -> Tensor:
+        by_name = {
+            a.name: value for a, value in zip(keywords, values[len(leading) :], strict=False)
+        }
+        return function(*values[: len(leading)], **by_name)
+
+    moved = [a.replace(kind=a.POSITIONAL_OR_KEYWORD) for a in keywords]
+    call.__signature__ = inspect.Signature([*leading, *moved], __validate_parameters__=False)  # type: ignore[attr-defined]
+    return call
+
+
+def parameters_of(function: Callable[..., Tensor], theta: Theta, inputs: int) -> dict[str, Value]:
+    """A function's parameters, in order, each with its default value or as an unknown number."""
+    arguments = list(_signature(function).parameters.values())
+    ordered = [a for a in arguments if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)]
+    found: dict[str, Value] = {}
     count = None if theta is None or isinstance(theta, Mapping) else len(as_list(theta))
-    for position, argument in enumerate(positional[inputs:]):
+    for position, argument in enumerate(ordered[inputs:]):
         if argument.default is argument.empty:
             found[argument.name] = Unknown(())
         elif position < count if count is not None else _is_numeric(argument.default):

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from fitling.data.examples import as_numbers, by_name
 from fitling.engines import Hardware
 from fitling.engines.rowwise import Rowwise
 from fitling.errors import FitlingError
 from fitling.graph import serial
 from fitling.graph.node import Array, placeholder
 from fitling.graph.views import squeezed
-from fitling.models.examples import as_numbers, by_name
 from fitling.models.model import Model
 
 

@@ -39,5 +39,9 @@ def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
     )
 
 
+def listed(items: Sequence[str], most: int = 8) -> str:
+    return ", ".join(items[:most]) + ", ..." * (len(items) > most)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -9,7 +9,7 @@ from fitling.graph.elementwise import Elementwise
 from fitling.graph.node import Node, Shape
 from fitling.graph.reductions import contract, reduce
 from fitling.graph.transcendental import is_costly
-from fitling.graph.views import View, hold, reshape, squeezed
+from fitling.graph.views import View, detach, reshape, squeezed
 
 _COSTLY_WEIGHT = 25
 _MOST_WEIGHT = 400
@@ -52,7 +52,7 @@ def owner(node: Node) -> Node:
 
 def plain(node: Node) -> Node:
     """The node without those views that leave every element where it is."""
-    while node.op in (reshape, hold) and is_alias(node):
+    while node.op in (reshape, detach) and is_alias(node):
         node = node.inputs[0]
     return node
 

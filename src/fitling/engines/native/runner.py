@@ -39,7 +39,7 @@ class NativeRunner(Runner):
         for position, access in self._program.constants.items():
             node = loop.nodes[position]
             access.as_array(self._constants, node.shape)[0] = value_of(node)
-        self._idle_desks: list[_Desk] = []
+        self._idle_workspaces: list[_Workspace] = []
         self._teamwork = _Teamwork()
 
     def new_state(self, problems: int = 1) -> State:
@@ -85,8 +85,8 @@ class NativeRunner(Runner):
         parts: int = 1,
         helpers: int = 0,
     ) -> None:
-        desk = self._desk(parts)
-        job, first = desk.job, problems.start
+        workspace = self._workspace(parts)
+        job, first = workspace.job, problems.start
         job[Field.STATES] = address_of(state.memory) + first * state.memory.shape[1]
         job[Field.PROBLEMS], job[Field.SPANS] = len(problems), address_of(spans) + first * 16
         job[Field.FIRST_UPDATE], job[Field.UPDATES] = task.first_update, task.updates
@@ -95,39 +95,41 @@ class NativeRunner(Runner):
         if task.log is not None:
             job[Field.LOG], job[Field.LOG_BYTES] = address_of(task.log[first]), task.log.strides[0]
         job[Field.ARRAYS :] = [address_of(array) for array in (*task.columns, *task.outputs)]
-        desk.board[0, board.ROUND] = desk.board[1:] = 0
+        workspace.board[0, board.ROUND] = workspace.board[1:] = 0
         crew = [
-            threading.Thread(target=self._assist, args=(desk, k + 1), daemon=True)
+            threading.Thread(target=self._assist, args=(workspace, k + 1), daemon=True)
             for k in range(helpers)
         ]
         try:
             for thread in crew:
                 thread.start()
-            self._program.run(desk.address)
+            self._program.run(workspace.address)
         finally:
-            desk.board[0, board.ROUND] = board.CLOSED
+            workspace.board[0, board.ROUND] = board.CLOSED
         for thread in crew:
             thread.join()
         has_bad_index = job[Field.BAD_INDEX]
-        self._idle_desks.append(desk)
+        self._idle_workspaces.append(workspace)
         if has_bad_index:
             raise bad_index()
 
-    def _assist(self, desk: _Desk, part: int) -> None:
+    def _assist(self, workspace: _Workspace, part: int) -> None:
         assert self._program.assist
-        self._program.assist(desk.address, part)
+        self._program.assist(workspace.address, part)
 
-    def _desk(self, parts: int) -> _Desk:
+    def _workspace(self, parts: int) -> _Workspace:
         try:
-            desk = self._idle_desks.pop()
-            if desk.job[Field.PARTS] == parts:
-                return desk
+            workspace = self._idle_workspaces.pop()
+            if workspace.job[Field.PARTS] == parts:
+                return workspace
         except IndexError:
             pass
-        desk = _Desk(self._program.sizes, parts, len(self.loop.columns) + len(self.loop.outputs))
-        desk.job[Field.CONSTANTS] = address_of(self._constants)
-        desk.job[Field.BATCH_SIZE] = min(self.batches.size or MOST_ROWS, MOST_ROWS)
-        return desk
+        workspace = _Workspace(
+            self._program.sizes, parts, len(self.loop.columns) + len(self.loop.outputs)
+        )
+        workspace.job[Field.CONSTANTS] = address_of(self._constants)
+        workspace.job[Field.BATCH_SIZE] = min(self.batches.size or MOST_ROWS, MOST_ROWS)
+        return workspace
 
 
 class _Teamwork:
@@ -151,7 +153,7 @@ class _Teamwork:
             self._pace_alone, self._calls_alone = pace, self._calls_alone - 1
 
 
-class _Desk:
+class _Workspace:
     """The working memory of one call. Calls from several threads each have their own."""
 
     def __init__(self, sizes: dict[Space, int], parts: int, arrays: int) -> None:

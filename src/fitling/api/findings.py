@@ -1,0 +1,150 @@
+"""What a fit found: θ, how it was reached, and how far to trust it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fitling.errors import FitlingError
+from fitling.graph.node import Array
+from fitling.infer import bands
+from fitling.infer.uncertainty import Uncertainty
+from fitling.losses.problem import DataProblem
+from fitling.models.parameters import element_name, plain_value
+from fitling.models.predictor import Predictor
+from fitling.report import text
+from fitling.solve.plan import Plan
+from fitling.solve.solution import Status
+
+_MOST_ELEMENTS_LISTED = 40
+Parameters = dict[str, float | Array]
+
+
+class NoUncertainty(FitlingError, AttributeError):
+    """It is an AttributeError too, so that `hasattr(fit, "stderr")` answers."""
+
+
+@dataclass(repr=False, eq=False)
+class Findings:
+    params: Parameters
+    loss: float
+    status: Status
+    message: str
+    history: dict[str, Array]
+    plan: Plan
+    engine: str
+    loss_name: str
+    rows: int
+    fixed: list[str]
+    _predictor: Predictor | None
+    _uncertainty: Uncertainty | None
+    _targets: str = "any"
+    _path: Array | None = None
+    _sample: DataProblem | None = None
+    """Some of the rows that were fitted, for pictures. They are not saved."""
+    about: dict[str, Any] = field(default_factory=dict)
+    """Plain values that are saved with the fit."""
+
+    @property
+    def converged(self) -> bool:
+        """Whether θ passed the test for an optimum. `status` and `message` say more."""
+        return self.status in (Status.CONVERGED, Status.UNDETERMINED)
+
+    @property
+    def theta(self) -> list[float | Array]:
+        """The parameters in argument order, so that `model(x, *fit.theta)` is the prediction."""
+        return list(self.params.values())
+
+    @property
+    def name(self) -> str:
+        """The formula, or the function's name."""
+        return self._predictor.model.name if self._predictor else "a function"
+
+    @property
+    def vector(self) -> Array:
+        """All of θ as one vector."""
+        return np.concatenate([np.ravel(value) for value in self.params.values()])
+
+    @property
+    def covariance(self) -> Array:
+        """In the order of `vector`. What the data do not determine is infinite."""
+        is_free = np.concatenate(
+            [np.full(np.size(v), k not in self.fixed) for k, v in self.params.items()]
+        )
+        covariance = np.zeros((len(is_free), len(is_free)))
+        covariance[np.ix_(is_free, is_free)] = self.known_uncertainty().covariance
+        return covariance
+
+    @property
+    def stderr(self) -> Parameters:
+        """Standard errors by name: `inf` where undetermined, and 0 where fixed."""
+        errors = self.by_name(self.known_uncertainty().errors, dict.fromkeys(self.fixed, 0.0))
+        return {name: plain_value(values) for name, values in errors.items()}
+
+    def by_name(self, vectors: Array, if_fixed: Mapping[str, float | Array]) -> dict[str, Array]:
+        """Vectors over the free parameters, cut and shaped like all the parameters."""
+        named, end = {}, 0
+        for name, value in self.params.items():
+            shape = (*vectors.shape[:-1], *np.shape(value))
+            if name in self.fixed:
+                named[name] = np.full(shape, if_fixed[name])
+            else:
+                named[name] = vectors[..., end : (end := end + np.size(value))].reshape(shape)
+        return named
+
+    def predict(self, x: ArrayLike) -> Array:
+        """The model's output for each row of x, or for one example."""
+        return self.known_predictor()(x)
+
+    def band(
+        self, x: ArrayLike, level: float = 0.95, prediction: bool = False
+    ) -> tuple[Array, Array]:
+        """The lower and upper edge of where the true curve lies, or with `prediction` a new point."""
+        if not 0 < level < 1:
+            raise FitlingError(f"level is a probability such as 0.95, not {level}.")
+        uncertainty, centre = self.known_uncertainty(), self.predict(x)
+        error = bands.curve_error(self.known_predictor(), self.fixed, uncertainty, x).reshape(
+            np.shape(centre)
+        )
+        if self._targets == "counts":
+            return bands.band_of_counts(centre, error, level, prediction)
+        return bands.band_of_numbers(centre, error, uncertainty, level, prediction)
+
+    def heading(self) -> str:
+        rows = f" on {self.rows:,} rows" if self._predictor else ""
+        name = self.loss_name[:1].upper() + self.loss_name[1:]
+        return f"{name} {text.figure(self.loss, 6)}{rows} ({self.engine} engine)"
+
+    def parameter_table(self) -> list[list[str]]:
+        errors = self.stderr if self._uncertainty else {}
+        rows = [["parameter", "value", "std. error"]]
+        for name, values in self.params.items():
+            if np.size(values) > (_MOST_ELEMENTS_LISTED if errors else 1):
+                rows.append([name, f"array {np.shape(values)}", ""])
+                continue
+            for index, value in np.ndenumerate(values):
+                error = float(np.asarray(errors[name])[index]) if errors else 0.0
+                said = (
+                    "fixed" if name in self.fixed else f"{error:.3g}".replace("inf", "undetermined")
+                )
+                rows.append([element_name(name, index), text.to_its_error(value, error), said])
+        return rows if errors else [row[:2] for row in rows]
+
+    def known_predictor(self) -> Predictor:
+        if self._predictor is None:
+            raise FitlingError(
+                "This is the minimum of a plain function, so there is no model to run."
+            )
+        return self._predictor
+
+    def known_uncertainty(self) -> Uncertainty:
+        if self._uncertainty is None:
+            raise NoUncertainty(
+                "Standard errors come from a least-squares fit that ran to its end. Fit with "
+                "optimizer=fl.levenberg_marquardt(), and a built-in loss for numbers or counts."
+            )
+        return self._uncertainty

@@ -1,0 +1,1 @@
+"""What users hold (arrays, frames, tables), as checked rows of numbers."""

@@ -1,0 +1,110 @@
+"""From what users hold (lists, arrays, pandas, Polars) to arrays with one example in each row."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fitling.errors import FitlingError, check_count, suggest
+from fitling.graph.node import FLOAT64, Array, DType
+
+
+def column_names(x: Any) -> tuple[str, ...] | None:
+    """The names of a table's columns, where it is a table and they are text."""
+    names = x if isinstance(x, Mapping) else getattr(x, "columns", None)
+    is_named = names is not None and all(isinstance(name, str) for name in names)
+    return tuple(names) if is_named else None  # type: ignore[arg-type]
+
+
+def by_name(x: Any, names: Sequence[str] | None) -> Any:
+    """A table's columns in the given order. An array is taken as it is."""
+    if names and hasattr(x, "iloc") and x.ndim == 1 and names[0] in x.index:
+        x = x.to_dict()  # One row of a pandas frame.
+    present = column_names(x)
+    if names is None or present is None or (tuple(names) == present and not isinstance(x, Mapping)):
+        return x
+    for name in names:
+        if name not in present:
+            raise FitlingError(f"The model needs a column {name!r}. {suggest(name, present)}")
+    check_indexes({"x": x})
+    columns = [as_numbers(x[name], f"The column {name!r}") for name in names]
+    if len({column.shape for column in columns}) > 1:
+        raise FitlingError(f"The columns differ in length: {[len(c) for c in columns]}.")
+    return np.stack(columns, axis=-1)
+
+
+def as_numbers(values: Any, what: str, dtype: DType = FLOAT64) -> Array:
+    """A contiguous array of this type, with NaN where masked. It is copied only if need be."""
+    if type(values) is not np.ndarray:
+        if hasattr(values, "mask") and isinstance(values, np.ndarray):
+            values = np.ma.filled(values.astype(dtype), np.nan)
+        elif hasattr(values, "toarray"):
+            raise FitlingError(f"{what} is a sparse matrix. Make it dense with .toarray().")
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "biufO":
+            if array.dtype != dtype or not (array.flags.c_contiguous and array.flags.aligned):
+                with np.errstate(over="ignore"):
+                    array = array.astype(dtype, order="C")
+            return array
+        cause = f"it holds {array.dtype}"
+    except (ValueError, TypeError) as error:
+        cause = str(error).rstrip(".")
+    raise FitlingError(
+        f"{what} must be real numbers, in rows of equal length, but {cause}. For tables with text, "
+        "dates or gaps, use fl.Regressor or fl.Classifier."
+    )
+
+
+def is_all_finite(array: Array) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(np.add.reduce(array, None)) or np.isfinite(array).all())
+
+
+def in_row(condition: Any) -> Array:
+    """Whether the condition holds anywhere in each row."""
+    return condition.reshape(len(condition), -1).any(axis=1)
+
+
+def first_row_where(condition: Array) -> int:
+    return int(np.argmax(in_row(condition)))
+
+
+def mask_of(values: object) -> Array | None:
+    """Which cells are masked, if it is a masked array."""
+    mask = getattr(values, "mask", False) if isinstance(values, np.ndarray) else False
+    return np.asarray(mask) if np.ndim(mask) else None
+
+
+def check_indexes(given: Mapping[str, object]) -> None:
+    """Rows are paired by position, so pandas objects that disagree on their order are refused."""
+    indexes = {
+        name if part is value else f"{name}[{key!r}]": part.index
+        for name, value in given.items()
+        for key, part in (value.items() if isinstance(value, Mapping) else [(None, value)])
+        if hasattr(part, "iloc")
+    }
+    for (first, index), (name, other) in itertools.combinations(indexes.items(), 2):
+        is_different = len(other) == len(index) and not other.equals(index)
+        if is_different and other.isin(index).all() and index.isin(other).all():
+            raise FitlingError(
+                f"{first} and {name} have the same index labels in another order, so it is not "
+                f"clear which rows belong together. To pair them by label, pass "
+                f"{name}.loc[{first}.index]; to pair them by position, {name}.to_numpy()."
+            )
+
+
+def lagged(series: Any, lags: int) -> tuple[Array, Array]:
+    """X and y for predicting each value from those before it. A row of X runs oldest to newest."""
+    check_count("lags", lags)
+    values = as_numbers(series, "The series")
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1 or len(values) <= lags:
+        raise FitlingError(
+            f"{lags} lags need one series of at least {lags + 1} values, not shape {values.shape}."
+        )
+    return np.lib.stride_tricks.sliding_window_view(values[:-1], lags).copy(), values[lags:].copy()

@@ -1,0 +1,63 @@
+"""Records of earlier format versions, brought up to the present one."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fitling.files.records import Record
+from fitling.graph.node import Array
+
+
+def migrated(kind: str, record: Record, version: int) -> Record:
+    to_second = {
+        "fit": _fit_with_status,
+        "fits": _fits_with_directions,
+        "tagger": _tagger_with_scaling,
+    }
+    return to_second[kind](record) if version < 2 and kind in to_second else record
+
+
+def _tagger_with_scaling(record: Record) -> Record:
+    """Version 1 took named features' values as they came."""
+    if "_table" not in record:
+        return record
+    return record | {"_scaling": np.array([[0.0], [1.0]]).repeat(len(record["_table"]), axis=1)}
+
+
+def _fit_with_status(record: Record) -> Record:
+    """Version 1 had a flag for the status, no plan, and the null directions apart from the others."""
+    old, status = record["uncertainty"], "converged" if record["converged"] else "not converged"
+    uncertainty = old and {
+        "directions": np.vstack([old["spread"], old["blind_directions"]]),
+        "is_null": np.repeat([False, True], [len(old["spread"]), len(old["blind_directions"])]),
+        "noise": np.sqrt(np.array(old["noise_variance"], float))[...],
+        "freedom": np.array(old["degrees_of_freedom"], float),
+    }
+    return record | {"status": status, "plan": {}, "uncertainty": uncertainty}
+
+
+def _fits_with_directions(record: Record) -> Record:
+    """Version 1 had each group's covariance."""
+    found, template = record["found"], _fit_with_status(record["template"])
+    uncertainty = template["uncertainty"] and {
+        **_directions_of(found["covariances"]),
+        "noise": np.sqrt(found["noise_variances"]),
+        "freedom": found["freedoms"].astype(float),
+    }
+    kept = {name: found[name] for name in ("thetas", "losses", "statuses")}
+    return (
+        record | kept | {"uncertainty": uncertainty, "template": template | {"uncertainty": None}}
+    )
+
+
+def _directions_of(covariances: Array) -> Record:
+    variances, size = np.diagonal(covariances, 0, 1, 2), covariances.shape[-1]
+    errors = np.sqrt(np.where(np.isfinite(variances) & (variances > 0), variances, 1))
+    finite = np.where(np.isfinite(covariances), covariances, 0)
+    sizes, vectors = np.linalg.eigh(finite / errors[:, None] / errors[..., None])
+    root = np.sqrt(np.maximum(sizes, 0))[..., None] * vectors.swapaxes(1, 2) * errors[:, None]
+    root[np.isnan(variances).any(axis=1)] = np.nan
+    return {
+        "directions": np.hstack([root, np.isinf(variances)[..., None] * np.eye(size)]),
+        "is_null": np.hstack([np.zeros(variances.shape, bool), np.isinf(variances)]),
+    }

@@ -1,0 +1,1 @@
+"""The coming values of series."""

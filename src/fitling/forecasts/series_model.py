@@ -1,0 +1,343 @@
+"""The forecast of one series: a blend of lag models, with intervals from its own past errors."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fitling.api.fitting import fit
+from fitling.data.standardize import Standardizer
+from fitling.errors import FitlingError
+from fitling.files.records import Record, built
+from fitling.forecasts.lag_models import Design, run_forward, training_rows
+from fitling.graph.node import Array
+from fitling.models.activations import relu
+from fitling.models.blocks import dense, stack
+from fitling.models.model import ModelLike
+from fitling.models.parameters import Theta
+from fitling.models.predictor import Predictor
+from fitling.solve.ridge import Ridge
+from fitling.solve.runtime import Runtime
+
+_LEAST_ROWS_FOR_A_NETWORK = 500
+_MOST_ORIGINS = 500
+_LONGEST_SHORT_SEASON = 60
+_HELD_BACK = 0.3
+_SHARPNESS = 4
+"""A model whose error is a fifth larger than another's gets half its share."""
+_NETWORK_UPDATES, _NETWORK_BATCH = 1500, 32
+
+
+class TooShort(FitlingError):
+    pass
+
+
+class GrowsWithoutBound(FitlingError):
+    pass
+
+
+@dataclass(frozen=True)
+class Choices:
+    lags: int | None
+    model: ModelLike | None
+    seasons: Sequence[float]
+    runtime: Runtime
+    theta: Theta = None
+    may_be_naive: bool = False
+    """Whether a series too short for any model repeats its last value, and is not refused."""
+
+
+class Forecast(NamedTuple):
+    forecast: Array
+    lower: Array
+    upper: Array
+
+
+@dataclass(frozen=True)
+class Member:
+    design: Design
+    in_logs: bool
+    step: Ridge | Predictor
+    name: str
+    engine: str = "numpy"
+
+    def paths(self, series: Series, origins: Array, horizon: int) -> Array:
+        values = np.log(series.filled) if self.in_logs else series.filled
+        with np.errstate(all="ignore"):
+            paths = run_forward(
+                self.design, self.step, values, series.extra(self.design, horizon), origins, horizon
+            )
+            return np.exp(paths) if self.in_logs else paths
+
+
+@dataclass(frozen=True)
+class Series:
+    """Values at consecutive steps, with NaN in the gaps. Known columns may run on past the last."""
+
+    first_step: int
+    values: Array
+    known: Array
+
+    @property
+    def next_step(self) -> int:
+        return self.first_step + len(self.values)
+
+    @property
+    def filled(self) -> Array:
+        """Each gap holds the last value before it, so that nothing later leaks back."""
+        return _carried_forward(self.values)
+
+    def until(self, count: int) -> Series:
+        """The series as it stood after this many steps, with its known columns whole."""
+        return Series(self.first_step, self.values[:count], self.known)
+
+    def extra(self, design: Design, horizon: int = 0) -> Array:
+        positions = np.arange(len(self.values) + horizon)
+        known = self.known[np.minimum(positions, len(self.known) - 1)]
+        known = np.reshape([_carried_forward(column) for column in known.T], (-1, len(positions))).T
+        return np.hstack([design.calendar(self.first_step + positions), known])
+
+    def actual(self, origins: Array, horizon: int) -> Array:
+        return np.append(self.values, np.full(horizon, np.nan))[
+            origins[:, None] + np.arange(horizon)
+        ]
+
+
+def _carried_forward(values: Array) -> Array:
+    is_known = ~np.isnan(values)
+    return values[
+        np.maximum.accumulate(np.where(is_known, np.arange(len(values)), np.argmax(is_known)))
+    ]
+
+
+@dataclass(frozen=True)
+class SeriesModel:
+    series: Series
+    members: list[Member]
+    shares: Array
+    trial_members: list[Member]
+    """The same models, fitted without the latest values. Their errors there give the intervals."""
+    trial_from: int
+
+    @classmethod
+    def fit(cls, series: Series, choices: Choices) -> SeriesModel:
+        count = len(series.values)
+        trial_from = count - max(min(round(_HELD_BACK * count), 2 * _MOST_ORIGINS), 1)
+        plans = _plans(series, choices)
+        members = [_fitted(series, *plan, choices) for plan in plans]
+        if not any(members) and choices.may_be_naive:
+            unmoved = Ridge(np.zeros(1 + series.known.shape[1]), 0.0)
+            naive = [
+                Member(Design(np.array([1]), (), False, True), False, unmoved, "the last value")
+            ]
+            return cls(series, naive, np.ones(1), naive, 1)
+        if not any(members):
+            raise TooShort(
+                f"The series is too short: {np.isfinite(series.values).sum()} values leave too few "
+                f"unbroken runs of {int(plans[-1][0].lags[0]) + 1}. Use fewer lags, or more data."
+            )
+        trials = [
+            member and _fitted(series.until(trial_from), *plan, choices)
+            for member, plan in zip(members, plans, strict=True)
+        ]
+        if not any(trials):
+            # On a very short series, the errors of the fit itself are all that there is.
+            trials, trial_from = members, 1
+        pairs = [
+            (member, trial)
+            for member, trial in zip(members, trials, strict=True)
+            if member and trial
+        ]
+        model = cls(
+            series,
+            [member for member, _ in pairs],
+            np.ones(1),
+            [trial for _, trial in pairs],
+            trial_from,
+        )
+        paths, actual = model._trial_paths(int(np.clip(min(choices.seasons, default=6), 3, 12)))
+        errors = (
+            np.nan_to_num(abs(paths - actual)[:, np.isfinite(actual)].mean(axis=1), nan=np.inf)
+            + 1e-300
+        )
+        merits = np.nan_to_num((errors.min() / errors) ** _SHARPNESS, nan=1)
+        kept = np.flatnonzero(merits > 0.05)
+        best, their_trials = (
+            [some[k] for k in kept] for some in (model.members, model.trial_members)
+        )
+        return cls(series, best, merits[kept] / merits[kept].sum(), their_trials, trial_from)
+
+    def _trial_paths(self, horizon: int) -> tuple[Array, Array]:
+        origins = np.arange(self.trial_from, len(self.series.values))
+        origins = origins[:: len(origins) // _MOST_ORIGINS + 1]
+        paths = [member.paths(self.series, origins, horizon) for member in self.trial_members]
+        return np.array(paths), self.series.actual(origins, horizon)
+
+    def forecast(self, horizon: int, known: Array, level: float) -> Forecast:
+        """`known` holds the known columns at the coming steps."""
+        past = self.series
+        series = Series(
+            past.first_step, past.values, np.vstack([past.known[: len(past.values)], known])
+        )
+        origin = np.array([len(series.values)])
+        centre = self.shares @ np.array(
+            [member.paths(series, origin, horizon)[0] for member in self.members]
+        )
+        if not np.isfinite(centre).all():
+            raise GrowsWithoutBound(
+                "The forecast grows without bound. Ask for a shorter horizon, or use another model."
+            )
+        paths, actual = self._trial_paths(horizon)
+        trial = np.tensordot(self.shares, paths, 1)
+        # Where the series moves in proportion to its size, so do the errors.
+        in_logs = np.array([member.in_logs for member in self.members]) @ self.shares
+        is_positive = in_logs > 0 and centre.min() > 0 and bool((trial > 0).all())
+        sizes = (trial**in_logs, centre**in_logs) if is_positive else (1, 1)
+        reach = _reach(abs(trial - actual) / sizes[0], level) * sizes[1]
+        floor = 0 if np.nanmin(series.values) >= 0 and centre.min() >= 0 else -np.inf
+        return Forecast(centre, np.maximum(centre - reach, floor), centre + reach)
+
+    def describe(self) -> str:
+        order = np.argsort(-self.shares)
+        return "; ".join(
+            f"{self.shares[k]:.0%} {self.members[k].name}" for k in order[:3]
+        ) + f"; {len(order) - 3} more" * (len(order) > 3)
+
+    def to_record(self) -> Record:
+        def record(member: Member) -> Record:
+            step = member.step
+            return vars(member) | {
+                "design": asdict(member.design),
+                "step": asdict(step) if isinstance(step, Ridge) else step.to_record(),
+            }
+
+        members = {
+            name: list(map(record, getattr(self, name))) for name in ("members", "trial_members")
+        }
+        return vars(self) | members | {"series": asdict(self.series)}
+
+    @classmethod
+    def from_record(cls, record: Record) -> SeriesModel:
+        series = built(Series, record["series"])
+
+        def member(saved: Record) -> Member:
+            step = (
+                Predictor.from_record(saved["step"])
+                if "graph" in saved["step"]
+                else built(Ridge, saved["step"])
+            )
+            design = built(Design, saved["design"])
+            is_sound = (
+                design.lags.dtype.kind == "i"
+                and 0
+                < design.lags.min()
+                <= design.lags.max()
+                == design.lags[0]
+                <= len(series.values)
+            )
+            if not (is_sound and all(season > 0 for season in design.seasons)):
+                raise FitlingError("the lags do not suit the series")
+            return built(Member, saved, design=design, step=step)
+
+        members = {name: list(map(member, record[name])) for name in ("members", "trial_members")}
+        model = built(cls, record, series=series, **members)
+        if not 0 <= model.trial_from <= len(series.values) or len(series.known) < len(
+            series.values
+        ):
+            raise FitlingError("the trials do not suit the series")
+        with contextlib.suppress(GrowsWithoutBound):
+            model.forecast(1, series.known[-1:], 0.9)
+        return model
+
+
+def _reach(errors: Array, level: float) -> Array:
+    """For each step ahead, the error that this share of past errors stayed within.
+
+    Errors are pooled after dividing by their usual size at each step, which never shrinks.
+    """
+    counts = np.isfinite(errors).sum(axis=0)
+    sound = max(int(np.sum(counts >= max(counts[0] / 3, 1))), 1)
+    if not counts[0]:
+        return np.full(len(counts), np.inf)
+    usual = (
+        np.maximum.accumulate(np.nansum(errors[:, :sound], axis=0) / np.maximum(counts[:sound], 1))
+        + 1e-300
+    )
+    pooled = (errors[:, :sound] / usual)[np.isfinite(errors[:, :sound])]
+    further = usual[-1] * np.sqrt(np.arange(sound + 1, len(counts) + 1) / sound)
+    return np.append(usual, further) * np.quantile(pooled, min(level * (1 + 1 / counts[0]), 1))
+
+
+def _plans(series: Series, choices: Choices) -> list[tuple[Design, bool, ModelLike]]:
+    """The models to try: each a design, whether it works in logarithms, and what kind it is."""
+    count = int(np.isfinite(series.values).sum())
+    seasons = [season for season in choices.seasons if count * (1 - _HELD_BACK) >= 1.3 * season + 8]
+    short = [round(season) for season in seasons if season <= _LONGEST_SHORT_SEASON]
+    if choices.lags:
+        lag_sets = [np.arange(1, choices.lags + 1)]
+    else:
+        season = short[0] if short else 4
+        most = max(count // 6, 1)
+        longer = [round(s) + k for s in seasons[1:2] if s <= min(most, 200) for k in (-1, 0, 1)]
+        lag_sets = [
+            np.unique([*range(1, min(n, most) + 1), *longer])
+            for n in dict.fromkeys(min(n, most) for n in (season + 1, min(4 * season, 48)))
+        ]
+    if choices.model not in (None, "linear", "network"):
+        return [(Design(lag_sets[0][::-1], (), False, False), False, choices.model)]
+    logs = [False, True] if _suits_logs(series.filled) else [False]
+    plans: list[tuple[Design, bool, ModelLike]] = []
+    if choices.model != "network":
+        for lags in lag_sets:
+            # A wandering level; a steady one; a trend.
+            for is_relative, has_trend in ((True, False), (False, False), (False, True)):
+                cycles = short if is_relative else seasons
+                plans += [
+                    (Design(lags[::-1], cycles, has_trend, is_relative), in_logs, "linear")
+                    for in_logs in logs
+                ]
+    if choices.model == "network" or (choices.model is None and count >= _LEAST_ROWS_FOR_A_NETWORK):
+        plans.append((Design(lag_sets[-1][::-1], seasons, False, True), False, "network"))
+    return plans
+
+
+def _suits_logs(values: Array) -> bool:
+    """A value near zero is a huge jump in logarithms, which a forecast from there would magnify."""
+    if len(values) < 2 or values.min() <= 0:
+        return False
+    plain, in_logs = abs(np.diff(values)), abs(np.diff(np.log(values)))
+    return bool(in_logs.max() * plain.mean() <= 2 * plain.max() * in_logs.mean())
+
+
+def _fitted(
+    series: Series, design: Design, in_logs: bool, kind: ModelLike, choices: Choices
+) -> Member | None:
+    features, y = training_rows(
+        design, np.log(series.values) if in_logs else series.values, series.extra(design)
+    )
+    if len(y) < 3:
+        return None
+    name = f"{kind if kind in ('linear', 'network') else 'your model'} on {len(design.lags)} lags"
+    name += (
+        " in logs" * in_logs
+        + " about the recent level" * design.is_relative
+        + " with a trend" * design.has_trend
+    )
+    if kind == "linear":
+        return Member(
+            design, in_logs, Ridge.fit(features, y, Standardizer.of(features).factor), name
+        )
+    hardware, seed = choices.runtime.hardware, choices.runtime.seed
+    settings: Record = {"seed": seed, "engine": hardware.engine, "threads": hardware.threads}
+    if kind == "network":
+        kind = stack(dense(32, relu), dense(32, relu), dense(1))
+        settings |= {
+            "epochs": max(_NETWORK_UPDATES * _NETWORK_BATCH // len(y), 10),
+            "batch_size": _NETWORK_BATCH,
+        }
+    found = fit(kind, features, y, choices.theta, progress=False, **settings)
+    return Member(design, in_logs, found.known_predictor(), name, found.engine)

@@ -1,0 +1,1 @@
+"""How far to trust θ: standard errors and bands."""

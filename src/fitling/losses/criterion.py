@@ -1,0 +1,49 @@
+"""What the solvers need to know of a loss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+import numpy as np
+
+from fitling.graph.node import Array
+from fitling.graph.traced import Tensor
+from fitling.pickling import Immutable
+
+Comparison = Callable[[Tensor, Tensor], Tensor]
+"""A function of one example's prediction and its y."""
+Targets = Literal["numbers", "counts", "classes", "any"]
+
+
+def squared_error(prediction: Tensor, y: Tensor) -> Tensor:
+    return (prediction - y) ** 2
+
+
+def _mean(y: Array, weights: Array | None) -> Array:
+    return np.average(y, axis=0, weights=weights)
+
+
+@dataclass(frozen=True)
+class Criterion(Immutable):
+    function: Comparison
+    _: KW_ONLY
+    name: str = "loss"
+    is_sum: bool = False
+    """Whether to add up the examples, and each one's outputs, rather than to average them."""
+    targets: Targets = "any"
+    best_constant: Callable[[Array, Array | None], Array] = _mean
+    reweighting: Comparison | None = None
+    """The weight at which a squared error has this loss's slope. Least squares then lowers it."""
+    is_smooth: bool = True
+    is_centred: bool = True
+    """Whether the best prediction lies in the middle of y's scatter, as a quantile's need not."""
+
+    @property
+    def is_squared(self) -> bool:
+        return self.function is squared_error
+
+    @property
+    def is_robust(self) -> bool:
+        return self.targets == "numbers" and not self.is_squared

@@ -1,0 +1,21 @@
+"""Pickling for objects that hold lambdas and closures, which `pickle` itself cannot name."""
+
+from __future__ import annotations
+
+import pickle
+from typing import Self
+
+
+class HoldsFunctions:
+    def __getstate__(self) -> bytes:
+        import cloudpickle
+
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
+
+
+class Immutable(HoldsFunctions):
+    def __deepcopy__(self, memo: object) -> Self:
+        return self

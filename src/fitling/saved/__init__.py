@@ -1,0 +1,1 @@
+"""Models outside the process that fitted them: loading and exporting."""

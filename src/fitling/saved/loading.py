@@ -1,0 +1,32 @@
+"""`load`: any saved model, as the kind of object that was saved."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import Any
+
+from fitling.files import model_file
+from fitling.files.atomic import PathLike
+
+_CLASSES = {
+    "fit": "api.result.Fit",
+    "fits": "api.fits.Fits",
+    "regressor": "tables.estimators.Regressor",
+    "classifier": "tables.estimators.Classifier",
+    "forecaster": "forecasts.forecaster.Forecaster",
+    "tagger": "tagging.tagger.Tagger",
+}
+
+
+def load(path: PathLike) -> Any:
+    """Opens a model file. It runs nothing in the file as code, and needs no user's source."""
+    return model_file.read(
+        path, {kind: functools.partial(_built, where) for kind, where in _CLASSES.items()}
+    )
+
+
+def _built(where: str, record: Any) -> Any:
+    # Only the module for this kind is imported: some bring in scikit-learn or pandas.
+    module, _, name = where.rpartition(".")
+    return getattr(importlib.import_module(f"fitling.{module}"), name).from_record(record)

@@ -1,0 +1,223 @@
+"""Gradient descent, as Python sees it: slices of updates, with looks at the loss between them."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from fitling.engines.loop import Batches, Task
+from fitling.errors import FitlingError
+from fitling.graph.node import Array
+from fitling.losses.baseline import rough_constant_loss
+from fitling.losses.evaluator import Evaluator
+from fitling.losses.problem import DataProblem, Problem
+from fitling.models.chance import NOISE_KEY
+from fitling.solve.checkpoint import Checkpoint
+from fitling.solve.optimizers import Optimizer
+from fitling.solve.plan import Plan, Request
+from fitling.solve.runtime import Runtime
+from fitling.solve.solution import Solution, Status, history_of, statuses_of
+from fitling.solve.stopping import EarlyStopping
+from fitling.solve.update_graph import UPDATES_DONE, UpdateGraph
+
+_SECONDS_IN_A_SLICE = 0.05
+_WORK_IN_THE_FIRST_SLICE = 10**8
+_MOST_PARAMETERS_WITH_A_PATH = 16
+
+
+class Descent:
+    """Trains a θ for each group, side by side. The optimizers see the loss over `loss_scale`."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        validation: Problem | None,
+        plan: Plan,
+        request: Request,
+        runtime: Runtime,
+        loss_scale: float,
+    ) -> None:
+        assert plan.updates
+        self.problem, self.validation, self.plan, self.runtime = problem, validation, plan, runtime
+        self.updates, self.loss_scale, self.stream = plan.updates, loss_scale, request.stream
+        self.own = request.optimizer if isinstance(request.optimizer, Optimizer) else None
+        self.batches = Batches(plan.batch_size, runtime.seed % 2**31, len(problem.groups))
+        self.in_epoch = self.batches.in_epoch(problem.rows)
+
+    def _prepare(self, starts: Array) -> None:
+        problem, runtime, members = self.problem, self.runtime, len(starts)
+        optimizers = [
+            self.own or self.plan.tuning.optimizer_for(p, self.updates) for p in problem.parameters
+        ]
+        graph = UpdateGraph(problem, optimizers, problem.unflattened(starts[0]), self.loss_scale)
+        self.runner = runtime.hardware.runner(
+            graph.loop, problem.rows, self.updates * members, self.batches
+        )
+        self.state = self.runner.new_state(members)
+        for member, theta in enumerate(map(problem.unflattened, starts)):
+            for node, value in (
+                *zip(problem.parameters, theta, strict=True),
+                *graph.first_slots(theta),
+            ):
+                self.state[node][member] = value
+        self.state[NOISE_KEY] = np.random.default_rng(runtime.seed).integers(2**31, size=members)
+        self.log, self.stopping, self.checkpoint = np.zeros((members, 0)), None, None
+        self.path = [starts[0]] if problem.size <= _MOST_PARAMETERS_WITH_A_PATH else None
+        if self.validation is not None:
+            evaluator = Evaluator(
+                self.validation, replace(runtime.hardware, engine=self.runner.engine)
+            )
+            self.stopping = EarlyStopping(
+                evaluator, self.plan.patience, self.thetas, self.plan.tuning.averaging
+            )
+        if runtime.checkpoint is not None:
+            data = [*problem.arrays, *(self.validation.arrays if self.validation else ())]
+            self.checkpoint = Checkpoint(
+                runtime.checkpoint, self.runner, self.state, data, runtime.seed
+            )
+
+    @property
+    def thetas(self) -> list[Array]:
+        """Each parameter, with a leading axis of groups."""
+        return [self.state[parameter] for parameter in self.problem.parameters]
+
+    @property
+    def done(self) -> int:
+        return int(self.state[UPDATES_DONE].min())
+
+    @property
+    def epochs(self) -> int:
+        return -(-self.done // self.in_epoch)
+
+    def solve(self, starts: Array) -> Solution:
+        """Its losses are those of the last epoch's batches."""
+        self._prepare(starts)
+        status = None
+        try:
+            self._descend()
+        except KeyboardInterrupt:
+            status = Status.INTERRUPTED
+        epochs = np.arange(1, self.epochs + 1)
+        losses = self.log[:, : len(epochs)] / self._divisors(epochs, self.done)
+        history = history_of(losses.mean(axis=0), np.minimum(epochs * self.in_epoch, self.done))
+        for epoch, checked in self.stopping.checks.items() if self.stopping else ():
+            history["validation"][epoch - 1] = checked.mean()
+        if self.stream:
+            history["epoch"] = epochs / self.stream.pieces
+        best = self.stopping.best if self.stopping and self.stopping.checks else self.thetas
+        thetas = np.concatenate(
+            [values.reshape(len(starts), -1) for values in best], axis=1, dtype=float
+        )
+        statuses = statuses_of(len(starts), status or self._verdict(history))
+        path = None if self.path is None else np.array(self.path)
+        return Solution(
+            thetas, losses[:, -1:].ravel(), statuses, self.runner.engine, history, path=path
+        )
+
+    def _descend(self) -> None:
+        per_example, shared = self.runner.loop.work
+        batch_rows = min(self.batches.size or self.problem.rows, self.problem.rows)
+        work = (per_example * batch_rows + shared + 2000) * len(self.state)
+        pace = max(
+            _WORK_IN_THE_FIRST_SLICE // (work * (1 if self.runner.engine == "native" else 100)), 1
+        )
+        loaded, has_stopped = None, self._resumed()
+        while not has_stopped and (done := self.done) < self.updates:
+            if self.stream and loaded != done // self.in_epoch:
+                self.stream.load((loaded := done // self.in_epoch) % self.stream.pieces)
+            count, began = self._slice(done, pace), time.perf_counter()
+            self._advance(count)
+            pace = max(int(count / (time.perf_counter() - began + 1e-6) * _SECONDS_IN_A_SLICE), 1)
+            is_last = self.done == self.updates
+            if self.stopping and (
+                is_last or self.done % (self.in_epoch * self.plan.epochs_between_checks) == 0
+            ):
+                has_stopped = self.stopping.check(self.epochs, self.thetas)
+            if self.checkpoint and (is_last or has_stopped or self.checkpoint.is_due()):
+                stopping = self.stopping and self.stopping.to_record()
+                self.checkpoint.save(
+                    {"log": self.log, "stopping": stopping, "has_stopped": has_stopped}
+                )
+
+    def _slice(self, done: int, count: int) -> int:
+        """About this many updates, but none past the next moment that Python needs."""
+        if self.path is not None:
+            count = min(count, 1 + done // 6)
+        if self.runner.takes_whole_epochs:
+            count = -(-count // self.in_epoch) * self.in_epoch
+        if self.stopping or self.stream:
+            period = self.in_epoch * (1 if self.stream else self.plan.epochs_between_checks)
+            count = min(count, period - done % period)
+        return min(count, self.updates - done)
+
+    def _resumed(self) -> bool:
+        """Takes up where a checkpoint left off, and says whether that was after an early stop."""
+        if not self.checkpoint or not (saved := self.checkpoint.restore()):
+            return False
+        if self.done > self.updates:
+            raise self.checkpoint.mismatch()
+        self.log, self.path = saved["log"].copy(), None
+        if self.stopping:
+            self.stopping.restore(saved["stopping"])
+        return saved["has_stopped"]
+
+    def _advance(self, count: int) -> None:
+        done, problem = self.done, self.problem
+        first_epoch, end_epoch = done // self.in_epoch, -(-(done + count) // self.in_epoch)
+        if end_epoch > self.log.shape[1]:
+            self.log = np.concatenate([self.log, np.zeros((len(self.log), end_epoch))], axis=1)
+        log, is_streamed = self.log[:, first_epoch:], bool(self.stream)
+        self.runner.run(
+            self.state, Task(problem.arrays, count, done, (), log, problem.spans, is_streamed)
+        )
+        if not np.isfinite(self.log[:, first_epoch:end_epoch]).all():
+            raise _diverged(int(np.argmin(np.isfinite(self.log).all(axis=0))) + 1)
+        if self.path is not None:
+            self.path.append(problem.flattened([values[0] for values in self.thetas]))
+        last = self.log[:, end_epoch - 1].mean() / self._divisors(end_epoch, done + count)
+        self.runtime.report(done + count, self.updates, float(last))
+
+    def _divisors(self, epoch: int | Array, done: int) -> Array:
+        """What turns an epoch's summed loss into the problem's, given the rows that it saw."""
+        rows = self.problem.rows
+        seen = (done - (epoch - 1) * self.in_epoch) * float(self.batches.size or rows)
+        return np.minimum(seen, rows) * (self.problem.divisor / rows)
+
+    def _verdict(self, history: dict[str, Array]) -> Status:
+        """A descent has converged if more of it would gain nothing."""
+        checks = history["validation"][~np.isnan(history["validation"])]
+        losses = np.minimum.accumulate(checks) if len(checks) else history["loss"]
+        if self.done < self.updates or (self.own and len(checks) and checks[-1] > losses[-1]):
+            return Status.CONVERGED
+        if len(losses) < 2 or (self.own and len(checks)):
+            return Status.NOT_CONVERGED
+        if not self.own:
+            # The falling rate levels any loss at the very end, so the last third is what tells.
+            gain = losses[2 * (len(losses) - 1) // 3] - losses[-1]
+            is_level = gain <= max(0.05 * abs(losses[-1]), 1e-3 * self.loss_scale)
+            return Status.CONVERGED if is_level else Status.NOT_CONVERGED
+        if losses[-1] >= losses[0]:
+            return Status.RISING if losses[-1] > losses[0] + 1e-6 * abs(losses[0]) else Status.STUCK
+        earlier = losses[-max(len(losses) // 10, 2)]
+        is_level = math.isclose(earlier, losses[-1], rel_tol=1e-4, abs_tol=1e-12 * abs(losses[0]))
+        return Status.CONVERGED if is_level else Status.NOT_CONVERGED
+
+    def check_has_not_diverged(self, solution: Solution) -> None:
+        losses, last = solution.history["loss"], solution.losses.max()
+        if np.isfinite(last) and (not len(losses) or last <= 1e6 * abs(losses[0])):
+            return
+        # A start at the very optimum has a loss that any step multiplies, so the data set a scale too.
+        usual = rough_constant_loss(self.problem) if isinstance(self.problem, DataProblem) else None
+        if not last <= 1e6 * abs(usual or 1.0):
+            raise _diverged(len(losses))
+
+
+def _diverged(epoch: int) -> FitlingError:
+    return FitlingError(
+        f"The loss diverged in epoch {epoch:,}: it grew without bound, or is not a number. Lower "
+        "the rate, scale the data to about 1, and check that the model is defined at this θ (no "
+        "log or root of a negative number). With optimizer=None, Fitling sets rate and scale."
+    )

@@ -1,0 +1,1 @@
+"""Starts for least squares, where the user gives none or a poor one."""

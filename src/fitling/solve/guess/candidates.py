@@ -1,0 +1,131 @@
+"""Random values for a formula's parameters, drawn from the scales of the data themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fitling.graph.node import Array, in_order
+from fitling.graph.transcendental import cos, sin
+from fitling.losses.problem import DataProblem
+from fitling.solve.magnitudes import Magnitudes
+
+Draw = Callable[[int], Array]
+_STRONGEST_WAVES = 4
+_MOST_POINTS_IN_A_SPECTRUM = 2**18
+
+
+def mixture(rng: np.random.Generator, draws: Sequence[tuple[float, Draw]]) -> Draw:
+    shares = np.array([share for share, _ in draws])
+
+    def draw(count: int) -> Array:
+        counts = rng.multinomial(count, shares / shares.sum())
+        return rng.permutation(
+            np.concatenate([one(n) for (_, one), n in zip(draws, counts, strict=True)])
+        )
+
+    return draw
+
+
+def around(
+    rng: np.random.Generator, sizes: Array | Sequence[float], low: float, high: float
+) -> Draw:
+    """One of the sizes, times a power of ten from low to high. Most are positive."""
+    return lambda n: (
+        rng.choice(sizes, n) * 10 ** rng.uniform(low, high, n) * rng.choice([1, 1, 1, -1], n)
+    )
+
+
+@np.errstate(all="ignore")
+def from_data_alone(rng: np.random.Generator, x: Array, y: Array) -> Draw:
+    """For a parameter of which nothing is known."""
+    columns = x.reshape(len(x), -1)
+    spans, sizes = (
+        np.where(s > 0, s, 1) for s in (np.ptp(columns, axis=0), abs(columns).max(axis=0))
+    )
+    powers = np.outer(np.log(sizes), [-3, -2, -1, -1, 1, 1, 2, 3]).ravel()
+    of_y = np.log([np.ptp(y) or 1, abs(y).max() or 1])
+    mixed = np.add.outer([*of_y, *-of_y], [0, 0, 0, *powers]).ravel()
+    draws: list[tuple[float, Draw]] = [(3, _one_of(rng, columns.ravel()))]
+    draws += [(3, around(rng, spans, -2.5, 0.5)), (3, around(rng, 1 / spans, -1, 2.5))]
+    draws += [(3, around(rng, [1], -1, 1)), (2, around(rng, np.exp(powers), -1.5, 1.5))]
+    draws += [(2, around(rng, np.exp(of_y), -0.7, 0.3)), (2, around(rng, np.exp(mixed), -1, 1))]
+    return mixture(rng, [*draws, (1, around(rng, [1], -12, 12))])
+
+
+def _wave_numbers(x: Array, y: Array) -> Array:
+    """The angular frequencies of the strongest peaks in y's spectrum, along each column of x."""
+    found = []
+    for column in x.reshape(len(x), -1).T[:4]:
+        if span := np.ptp(column):
+            order, points = np.argsort(column), min(2 * len(column), _MOST_POINTS_IN_A_SPECTRUM)
+            grid = np.linspace(column.min(), column.max(), points)
+            even = np.interp(grid, column[order], y.reshape(len(y), -1)[order, 0])
+            trend = np.polyval(np.polyfit(np.arange(points), even, 1), np.arange(points))
+            power = abs(np.fft.rfft(even - trend, 4 * points))
+            peaks = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
+            strongest = peaks[np.argsort(-power[peaks])[:_STRONGEST_WAVES]]
+            found += list(2 * np.pi * strongest * (points - 1) / (4 * points * span))
+    return np.array(found)
+
+
+def drawer(problem: DataProblem, rng: np.random.Generator) -> Draw:
+    """A way to draw rows of θ. Most draws follow the size that the graph implies."""
+    has_waves = any(node.op in (sin, cos) for node in in_order([problem.prediction]))
+    magnitudes = Magnitudes.of(problem)
+    data = problem.data.sample(_MOST_POINTS_IN_A_SPECTRUM if has_waves else 20_000)
+    uninformed = from_data_alone(rng, data.x, data.y)
+    cycles = [1, 1, 1 / 2, 1 / 2 / np.pi, 1 / 2 / np.pi]
+    waves = np.outer(_wave_numbers(data.x, data.y) if has_waves else [], cycles).ravel()
+    draws: list[Draw] = []
+    for parameter in problem.parameters:
+        sizes = magnitudes.sizes[parameter]
+        parts = [
+            (3, around(rng, sizes, -0.7, 0.7)),
+            (3, around(rng, sizes, -2.2, 2.2)),
+            (2, uninformed),
+        ]
+        if (places := magnitudes.places.get(parameter)) is not None:
+            parts.append((12, _near(rng, places)))
+        like_waves = np.concatenate([waves, 1 / waves])
+        like_waves = like_waves[abs(np.log10(like_waves / sizes[1])) < 5.5]
+        if like_waves.size:
+            parts.append((3, _one_of(rng, like_waves)))
+        draws += [mixture(rng, parts)] * parameter.size
+    draws = [_within(rng, *details) for details in zip(draws, *problem.limits, strict=True)]
+    return lambda count: np.stack([draw(count) for draw in draws], axis=-1)
+
+
+def _one_of(rng: np.random.Generator, values: Array) -> Draw:
+    return lambda n: rng.choice(values, n)
+
+
+def _near(rng: np.random.Generator, places: Array) -> Draw:
+    """Mostly among the places, and sometimes just beyond either end, where a pole might lie."""
+    ends, span = np.array([places.min(), places.max()]), np.ptp(places)
+
+    def beyond(n: int) -> Array:
+        side = rng.integers(2, size=n)
+        return ends[side] + (2 * side - 1) * span * 10 ** rng.uniform(-2.5, 0.5, n)
+
+    return mixture(
+        rng,
+        [(3, _one_of(rng, places)), (2, lambda n: rng.uniform(ends[0], ends[1], n)), (1, beyond)],
+    )
+
+
+def _within(rng: np.random.Generator, draw: Draw, lower: float, upper: float) -> Draw:
+    """Moves the draws that fall outside the bounds to somewhere inside."""
+    if lower == -np.inf and upper == np.inf:
+        return draw
+
+    def bounded(count: int) -> Array:
+        values = draw(count)
+        if np.isfinite(upper - lower):
+            inside = rng.uniform(lower, upper, count)
+        else:
+            inside = lower + abs(values) if np.isfinite(lower) else upper - abs(values)
+        return np.where((values > lower) & (values < upper), values, inside)
+
+    return bounded

@@ -1,0 +1,212 @@
+"""Least squares for a batch of starts: one fit, a fit for each group, or a search's candidates."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from fitling.engines.cancellation import check_cancelled
+from fitling.engines.loop import Task
+from fitling.graph.node import Array
+from fitling.losses.problem import DataProblem
+from fitling.solve.curvature import Curvature, of_triangular
+from fitling.solve.marquardt import (
+    Lapack,
+    Search,
+    Triangular,
+    concluded,
+    iterated,
+    last_theta,
+    movable,
+)
+from fitling.solve.residuals import AS_SQUARES, Residuals
+from fitling.solve.runtime import Runtime
+from fitling.solve.solution import Solution, Status, history_of, statuses_of
+
+MOST_PARAMETERS = 2000
+MOST_COMPILED_PARAMETERS = 40
+"""Up to here the step is unrolled into the compiled loop. LAPACK is faster beyond."""
+PRECISION, BATCH_PRECISION = 1e-9, 1e-5
+"""How near one fit, and each of a batch, goes to its optimum, in standard errors."""
+_USUAL_STEPS = 12
+_MOST_STEPS, _MOST_QR_STEPS = 3000, 200
+_MOST_BATCH_STEPS, _MOST_BATCH_QR_STEPS = 300, 40
+_WORK_BETWEEN_INTERRUPTS, _WORK_IN_ALL = 2 * 10**9, 10**12
+
+
+class LeastSquares:
+    """`fits` says about how many searches will run. With `updates` of 0, θ is only measured."""
+
+    def __init__(
+        self, problem: DataProblem, runtime: Runtime, updates: int | None = None, fits: int = 0
+    ) -> None:
+        self.problem, self.runtime, self.updates = problem, runtime, updates
+        self.residuals, self.is_single = Residuals.of(problem), problem.spans is None and not fits
+        self.runner, self.engine = None, runtime.hardware.engine.replace("auto", "numpy")
+        self.work = problem.rows * self.residuals.rows.size * (problem.size + 20)
+        """Roughly how many operations a step takes."""
+        if problem.size <= MOST_COMPILED_PARAMETERS:
+            steps = _USUAL_STEPS * (fits or len(problem.groups))
+            self.runner = self.residuals.runner(runtime.hardware, problem.rows, steps)
+            self.engine, (per_example, shared) = self.runner.engine, self.runner.loop.work
+            self.work = per_example * problem.rows + shared
+        usual = _MOST_STEPS if self.is_single else _MOST_BATCH_STEPS
+        usual = min(usual, max(_WORK_IN_ALL // self._effort, 100))
+        # If four are not enough for a linear model, the normal equations lack the digits.
+        usual = 4 if self.residuals.is_linear and not problem.bounds else usual
+        self.most_steps = usual if updates is None else updates + 1
+        self._trail: list[float] = []
+        self._latest = np.empty(0)
+
+    @property
+    def _effort(self) -> int:
+        return self.work * (1 if self.engine == "native" else 20)
+
+    @functools.cached_property
+    def _measure(self):  # type: ignore[no-untyped-def]
+        return self.residuals.measurer(self.runtime.aside().hardware)
+
+    def tolerance(self, points: Array) -> Array:
+        """The share of the loss that a step of the wanted precision is worth."""
+        precision = PRECISION if self.is_single else BATCH_PRECISION
+        return precision**2 / points if self.problem.loss.is_smooth else np.array(1e-12)
+
+    def solve(self, starts: Array) -> Solution:
+        """From a start for each group."""
+        self._trail = []
+        try:
+            solution = self.finish(self.iterate(starts))
+        except KeyboardInterrupt:
+            if not self._trail:
+                raise
+            statuses, losses = statuses_of(1, Status.INTERRUPTED), self._means(self._trail[-1:])
+            solution = Solution(self._latest[None], losses, statuses, self.engine)
+        if self.is_single:
+            solution.history = history_of(self._means(self._trail[: self.updates]))
+            solution.path = np.vstack([starts, solution.thetas])
+        return solution
+
+    def iterate(
+        self,
+        starts: Array,
+        groups: Array | slice = slice(None),
+        steps: int | None = None,
+        pinned: Array | None = None,
+        as_squares: bool = False,
+    ) -> Search:
+        """Steps on the normal equations, from each start on its group's rows.
+
+        `pinned` numbers keep their starts. `as_squares` takes an undamped step on squared errors.
+        """
+        problem, (lower, upper) = self.problem, self.problem.limits
+        if pinned is not None:
+            lower, upper = np.where(pinned, starts, lower), np.where(pinned, starts, upper)
+        first = Search(starts, lower, upper, self.tolerance(problem.points[groups]))
+        if as_squares or self.residuals.is_linear:
+            first = first._replace(damping=np.array(1e-11 if as_squares else 1e-15))
+        run = self._compiled if self.runner else self._by_lapack
+        return run(first, problem.groups[groups], steps or self.most_steps, as_squares)
+
+    def _compiled(self, first: Search, spans: Array, steps: int, as_squares: bool) -> Search:
+        assert self.runner
+        state, searches = self.residuals.state_for(self.runner, first)
+        state[AS_SQUARES], done = as_squares, 0
+        while done < steps and (running := len(spans) - np.count_nonzero(searches.finished)):
+            check_cancelled()
+            count = min(
+                max(_WORK_BETWEEN_INTERRUPTS // (self._effort * int(running)), 1), steps - done
+            )
+            if not self.is_single:
+                self.runner.run(state, Task(self.problem.arrays, count, spans=spans))
+            else:
+                self.runner.run(
+                    state, Task(self.problem.arrays, count, log=(log := np.zeros((1, count))))
+                )
+                self._note(searches.theta[0], log[0, : int(searches.steps[0]) - done].tolist())
+            done += count
+        return searches
+
+    @np.errstate(all="ignore")
+    def _by_lapack(self, first: Search, spans: Array, steps: int, as_squares: bool) -> Search:
+        starts, lower, upper = np.broadcast_arrays(*first[:3])
+        ends = []
+        for k, tolerance in enumerate(np.broadcast_to(first.tolerance, len(starts))):
+            own = Search(starts[k], lower[k], upper[k], tolerance, first.damping)
+            ends.append(
+                concluded(self._in_python(own, spans[k], steps, False, as_squares), Lapack())
+            )
+        return Search(*map(np.array, zip(*ends, strict=True)))
+
+    def _in_python(
+        self, first: Search, span: Array, steps: int, by_qr: bool, as_squares: bool = False
+    ) -> Search:
+        arrays = [array[span[0] : span[0] + span[1]] for array in self.problem.arrays]
+        return iterated(
+            first._replace(matrix=np.zeros((self.problem.size + 1,) * 2)),
+            lambda theta: self._measure(theta, arrays, by_qr, as_squares),
+            Triangular() if by_qr else Lapack(),
+            self.residuals.eps,
+            steps,
+            lambda search: self._note(search.theta, [float(search.loss)]),
+        )
+
+    def _note(self, theta: Array, losses: list[float]) -> None:
+        check_cancelled()
+        if self.is_single:
+            self._latest, self._trail = theta.copy(), self._trail + losses
+            self.runtime.report(len(self._trail), self.most_steps, self._means(losses[-1:])[0])
+
+    def _means(self, sums: Array | list[float]) -> Array:
+        return np.array(sums) / (1 if self.problem.loss.is_sum else self.problem.cells)
+
+    @np.errstate(all="ignore")
+    def finish(self, searches: Search) -> Solution:
+        """Judges each group's search. One that normal equations cannot settle goes on with QR."""
+        problem, thetas, losses = self.problem, searches.theta.copy(), searches.loss.copy()
+        norm, freedom = np.sqrt(searches.matrix[:, -1, -1]), problem.points - problem.size
+        curvature = Curvature(searches.root.copy(), np.zeros(thetas.shape, bool), norm, freedom)
+        statuses = statuses_of(len(losses), Status.CONVERGED)
+        statuses[~np.isfinite(losses)] = Status.NOT_FINITE
+        is_settled = (
+            np.isfinite(searches.root[:, 0, 0]) if self.updates == 0 else searches.has_arrived
+        )
+        for k in np.flatnonzero(~is_settled & np.isfinite(losses)):
+            steps = _MOST_QR_STEPS if self.is_single else _MOST_BATCH_QR_STEPS
+            steps = steps if self.updates is None else self.most_steps - int(searches.steps[k]) + 1
+            # Near an optimum these steps begin undamped: damping hides the directions they are for.
+            first = Search(
+                thetas[k], *problem.limits, searches.tolerance[k], np.array(1e-30), np.array(1e4)
+            )
+            search = self._in_python(first, problem.groups[k], steps, by_qr=True)
+            thetas[k], losses[k] = last_theta(search), search.loss
+            curvature.directions[k], curvature.is_null[k], sizes = of_triangular(
+                search.matrix[:, :-1]
+            )
+            norm[k], freedom[k] = (
+                np.linalg.norm(search.matrix[:, -1]),
+                freedom[k] + curvature.is_null[k].sum(),
+            )
+            statuses[k] = self._verdict(search, sizes[~curvature.is_null[k]], problem.points[k])
+        return Solution(thetas, self._means(losses), statuses, self.engine, curvature=curvature)
+
+    def _verdict(self, search: Search, seen: Array, points: int) -> Status:
+        """`seen` holds the singular values that are above rounding."""
+        factor, is_exact = search.matrix, search.loss <= search.rounding
+        if not np.isfinite(search.loss):
+            return Status.NOT_FINITE
+        if not len(seen):
+            return Status.UNDETERMINED if is_exact else Status.STUCK
+        lengths = np.linalg.norm(factor[:, :-1], axis=0)
+        is_free = movable(search, search.theta, factor[:, -1] @ factor[:, :-1]) & (lengths > 1e-150)
+        scale = np.where(is_free, 1 / lengths, 0)
+        remaining = Triangular().fall(factor, Triangular().step(factor, scale, 0) * scale)
+        # A step that is left counts as none if it is a hundredth of a standard error.
+        has_arrived = remaining <= 1e-4 * search.loss / points + 16 * search.rounding
+        if not (has_arrived or (search.finished and not self.problem.loss.is_smooth)):
+            return Status.STUCK if search.finished else Status.NOT_CONVERGED
+        if len(seen) == self.problem.size:
+            return Status.CONVERGED
+        # A redundant parameter leaves a gap below the singular values. Rounding cuts off a slope.
+        is_graded = seen[-1] < 1e-5 * seen[0] and self.problem.loss.is_smooth
+        return Status.ROUNDING if is_graded and not is_exact else Status.UNDETERMINED

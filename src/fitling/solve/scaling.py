@@ -1,0 +1,164 @@
+"""The one scaling: a change of variables, after which a step of 1 suits every parameter.
+
+The solver sees φ, and θ = scale * φ - shift. Users see only θ, which means what their function says.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fitling.data.standardize import Standardizer
+from fitling.graph.derivatives import gradients
+from fitling.graph.interpreter import evaluate
+from fitling.graph.node import Array, Node, constant, substitute
+from fitling.graph.traced import Traced
+from fitling.losses.problem import AnyProblem, DataProblem, Problem
+from fitling.solve.input_layers import input_layers
+from fitling.solve.magnitudes import Magnitudes
+from fitling.solve.solution import Solution
+from fitling.solve.structure import linear_parameters
+
+_ORDINARY = 2.0**100
+"""Numbers from 1 over this to this can be squared and multiplied without leaving float64."""
+
+
+@dataclass(frozen=True)
+class Scaling:
+    problem: Problem
+    scales: Mapping[Node, Array | float] = field(default_factory=dict)
+    shifts: Mapping[Node, Node] = field(default_factory=dict)
+    """For a bias, what its weights make of the mean example."""
+    y_unit: float = 1.0
+
+    @classmethod
+    def for_gradients(
+        cls, problem: Problem, given: Mapping[Node, Array], is_block: bool
+    ) -> Scaling:
+        """Standardizes what the first layers see, and brings the rest to the size of the data."""
+        if not isinstance(problem, DataProblem):
+            return cls(problem, {p: max(float(abs(v).max()), 1.0) for p, v in given.items()})
+        layers = input_layers(problem)
+        scales: dict[Node, Array | float] = dict(_output_scales(problem)) if is_block else {}
+        if not is_block:
+            magnitudes = Magnitudes.of(problem, [layer.product for layer in layers])
+            scales = {p: magnitudes.typical(p) for p in problem.parameters}
+        shifts: dict[Node, Node] = {}
+        for _, weights, scale, bias, shift in layers:
+            scales[weights] = scales.get(weights, 1.0) * scale
+            if bias and shift and all(bias is not layer.weights for layer in layers):
+                shifts[bias] = (
+                    (Traced(shifts[bias]) + Traced(shift)).node if bias in shifts else shift
+                )
+        return cls(problem, scales, shifts)
+
+    @classmethod
+    def for_least_squares(cls, problem: DataProblem) -> Scaling:
+        """Marquardt's steps ignore units, so these are needed only where squares would overflow."""
+        x, y = (abs(a[:: len(a) // 64 + 1]).max() or 1.0 for a in problem.arrays[:2])
+        if all(1 / _ORDINARY < size < _ORDINARY for size in (x, y)):
+            return cls(problem)
+        magnitudes, loss = Magnitudes.of(problem), problem.loss
+        scales = {p: _power_of_two(magnitudes.typical(p)) for p in problem.parameters}
+        has_units = problem.data.sigma is None and (loss.is_squared or not loss.is_smooth)
+        return cls(problem, scales, y_unit=_power_of_two(y) if has_units else 1.0)
+
+    @functools.cached_property
+    def vector(self) -> Array:
+        return self.problem.vector_of(self.scales, 1)
+
+    def applied(self, problem: AnyProblem) -> AnyProblem:
+        """The problem in φ."""
+        if not self.scales:
+            return problem
+        values = {p: (Traced(p) * scale).node for p, scale in self.scales.items()}
+        for bias, shift in self.shifts.items():
+            values[bias] = (
+                Traced(values.get(bias, bias)) - Traced(substitute([shift], values)[0])
+            ).node
+        bounds = {
+            p: (lower / self.scales.get(p, 1), upper / self.scales.get(p, 1))
+            for p, (lower, upper) in problem.bounds.items()
+        }
+        problem = replace(problem.substituted(values), bounds=bounds)
+        if isinstance(problem, DataProblem) and self.y_unit != 1:
+            data = replace(problem.data, y=problem.data.y / self.y_unit)
+            prediction = (Traced(problem.prediction) * (1 / self.y_unit)).node
+            return replace(problem, data=data, prediction=prediction).with_loss(problem.loss)  # type: ignore[return-value]
+        return problem
+
+    def _shifts(self, thetas: Array) -> Array | float:
+        if not self.shifts:
+            return 0.0
+        rows = []
+        for theta in thetas:
+            values = dict(
+                zip(self.problem.parameters, self.problem.unflattened(theta), strict=True)
+            )
+            shifts = evaluate(list(self.shifts.values()), values)
+            rows.append(self.problem.vector_of(dict(zip(self.shifts, shifts, strict=True)), 0))
+        return np.array(rows)
+
+    def to_solver(self, thetas: Array) -> Array:
+        return (thetas + self._shifts(thetas)) / self.vector
+
+    def to_user(self, phis: Array) -> Array:
+        thetas = phis * self.vector
+        return np.clip(thetas - self._shifts(thetas), *self.problem.limits)
+
+    def restored(self, solution: Solution) -> Solution:
+        """The solution in θ."""
+        if not self.scales:
+            return solution
+        for name in ("thetas", "path", "rival", "twin"):
+            if (phis := getattr(solution, name)) is not None:
+                setattr(solution, name, self.to_user(np.atleast_2d(phis)).reshape(phis.shape))
+        if curvature := solution.curvature:
+            curvature.directions *= self.vector / self.y_unit
+            curvature.norm *= self.y_unit
+        if isinstance(self.problem, DataProblem):
+            with np.errstate(all="ignore"):
+                unit = np.float64(self.y_unit) ** (1 + self.problem.loss.is_squared)
+                solution.losses, solution.history["loss"] = (
+                    solution.losses * unit,
+                    solution.history["loss"] * unit,
+                )
+        return solution
+
+
+def _power_of_two(size: float) -> float:
+    """Multiplying by one rounds nothing."""
+    return float(2.0 ** np.round(np.log2(size)))
+
+
+def _output_scales(problem: DataProblem) -> dict[Node, Array]:
+    """For the last layer, if it is linear: the deviation of the output that each number feeds."""
+    if not problem.is_regression:
+        return {}
+    data, output = problem.data.sample(10_000), problem.prediction
+    deviation = Standardizer.of(data.y).deviation
+    deviation = np.where(deviation > 0, deviation, deviation.max() or 1)
+    last = linear_parameters(output, reversed(problem.parameters))
+    rng = np.random.default_rng(0)
+    given = {p: rng.uniform(-0.1, 0.2, p.shape) for p in problem.parameters} | {
+        problem.model.x: data.x[:16]
+    }
+    if deviation.size == 1:
+        return dict.fromkeys(last, deviation.reshape(()))
+    seeds = (constant(seed, output.dtype) for seed in (deviation, np.ones_like(deviation)))
+    weighted, plain = (evaluate(gradients(output, last, seed), given) for seed in seeds)
+    usual, scales = np.exp(np.log(deviation).mean()), {}
+    for parameter, slopes, unweighted in zip(last, weighted, plain, strict=True):
+        with np.errstate(all="ignore"):
+            ratios = np.clip(abs(slopes / unweighted), deviation.min(), deviation.max())
+        # A weight from a unit that is off for these rows feeds the same output as its neighbours.
+        neighbours = np.ma.masked_invalid(np.atleast_1d(ratios)).mean(axis=-1, keepdims=True)
+        scales[parameter] = np.where(
+            np.isfinite(ratios),
+            ratios,
+            neighbours.filled(usual).reshape(*ratios.shape[:-1], -1) if ratios.ndim else usual,
+        )
+    return scales

@@ -1,0 +1,249 @@
+"""Several networks, each stopped early on rows of its own, blended with the linear model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fitling.data.encoding import Encoding
+from fitling.data.rows import Data
+from fitling.data.standardize import Standardizer
+from fitling.engines.rowwise import by_group
+from fitling.errors import FitlingError, check_count
+from fitling.graph.node import FLOAT32, FLOAT64, Array
+from fitling.graph.traced import Tensor
+from fitling.losses.loss import Loss, cross_entropy_loss, mse_loss
+from fitling.losses.problem import DataProblem
+from fitling.models.activations import softmax
+from fitling.models.blocks import Block, stack
+from fitling.models.model import Recipe
+from fitling.models.predictor import Predictor
+from fitling.solve.path import solve
+from fitling.solve.plan import Request, Stream, Tuning
+from fitling.solve.runtime import Runtime
+from fitling.tables import network
+from fitling.tables.linear import Linear
+from fitling.tables.model import TableModel
+
+_FEW_ROWS, _MANY_ROWS, _MOST_VALIDATION_ROWS, _FOLDS = 3000, 3_000_000, 10_000, 10
+_TUNING = Tuning(
+    rate=1e-2,
+    beta2=0.95,
+    warmup=1 / 20,
+    weight_decay=0.2,
+    least_epochs=1,
+    usual_epochs=50,
+    most_epochs=300,
+    least_updates=2000,
+    most_examples=_MANY_ROWS,
+    checks=40,
+    averaging=0.7,
+)
+_FIRST_SIZES = {"ramp": 0.3, "table": 0.5}
+"""Beside He's, so that the plain numbers lead at first."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a user may choose. Whatever is None follows from the size of the table."""
+
+    layers: Sequence[int] | None = None
+    network: Block | None = None
+    loss: Loss | None = None
+    members: int | None = None
+    epochs: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.members is not None:
+            check_count("members", self.members)
+        if not isinstance(self.network, Block | None):
+            raise FitlingError(
+                "network is a block, such as fl.stack(fl.dense(64, fl.relu), fl.dense(1))."
+            )
+        if self.network and self.layers:
+            raise FitlingError(
+                "Give layers or a network, not both: the network has its own layers."
+            )
+
+
+class Trainer:
+    """`data.x` is the encoded matrix, in random order. `classes` is 0 for regression."""
+
+    def __init__(
+        self, encoding: Encoding, data: Data, classes: int, settings: Settings, runtime: Runtime
+    ) -> None:
+        self.encoding, self.classes, self.settings, self.runtime = (
+            encoding,
+            classes,
+            settings,
+            runtime,
+        )
+        self.columns, categories = data.x.shape[1], encoding.category_counts
+        self.numbers = network.Numbers.learn(data.x[:, : self.columns - len(categories)])
+        self.loss = settings.loss or (cross_entropy_loss if classes else mse_loss)
+        self.target_shape, self.target = (
+            (classes,) if classes else data.y.shape[1:],
+            Standardizer.of(data.y),
+        )
+        self.constant = np.average(data.y, axis=0, weights=data.weights)
+        if classes:
+            counts = np.bincount(data.y.astype(int), data.weights, classes)
+            self.constant = counts / counts.sum()
+        self.data = self.prepared(data)
+        self.layers = (
+            [] if settings.network else list(settings.layers or network.usual_widths(len(data)))
+        )
+        knots = network.knots_of(self.data.x[:, : self.numbers.width])
+        body = settings.network or network.hidden_layers(self.layers, math.prod(self.target_shape))
+        self.network = stack(network.inputs(knots, categories), body)
+
+    def prepared(self, data: Data) -> Data:
+        """The rows as the networks take them. With the default loss, y is standardized too."""
+        y = data.y if self.classes or self.settings.loss else self.target(data.y)
+        weights = None if data.weights is None else data.weights / data.weights.mean()
+        return Data(np.ascontiguousarray(self.numbers(data.x)), y, weights).astype(FLOAT32)
+
+    def _output(self, row: Tensor, *theta: Tensor) -> Tensor:
+        """One network's prediction, on the scale of the prepared y."""
+        raw = self.network(row, *theta)
+        if self.classes or not self.settings.loss:
+            return raw
+        is_count = self.loss.targets == "counts"
+        return (
+            self.target.centre * np.exp(raw)
+            if is_count
+            else self.target.centre + self.target.deviation * raw
+        )
+
+    def _finished(self, output: Tensor) -> Tensor:
+        if self.classes:
+            return softmax(output if output.size > 1 else np.concatenate([[0], output.ravel()]))
+        output = output.reshape(self.target_shape)
+        return output if self.settings.loss else self.target.centre + self.target.deviation * output
+
+    def fit(
+        self, training: Data, held_out: Data | None, stream: Stream | None = None
+    ) -> TableModel:
+        """On prepared rows. With none held out, each network holds out a fold of its own."""
+        rows = len(training) * (stream.pieces if stream else 1)
+        members = self.settings.members or (
+            _FOLDS if rows < _FEW_ROWS else 4 if rows < _MANY_ROWS else 2
+        )
+        has_folds, checked = (
+            held_out is None and rows > 1,
+            training if held_out is None else held_out,
+        )
+        spans, checked_spans = (
+            np.array([[0, len(part)]] * members) for part in (training, checked)
+        )
+        if has_folds:
+            # With the rows laid out twice, each member's share of them is one unbroken span.
+            fold = int(np.clip(rows // _FOLDS, 1, _MOST_VALIDATION_ROWS))
+            checked_spans[:, 0], checked_spans[:, 1] = np.arange(members) * fold % rows, fold
+            spans[:, 0], spans[:, 1] = checked_spans.sum(axis=1), rows - fold
+            training = checked = training[np.arange(rows + checked_spans[:, 0].max()) % rows]
+        model = Recipe(Block(self._output, self.network.shapes), None, FLOAT32).traced(
+            training.x.shape[1:]
+        )
+        problem = replace(DataProblem.of(model, self.loss, training), spans=spans)
+        validation = replace(problem.on(checked), spans=checked_spans)
+        names = list(model.parameters)
+        sizes = {name: _FIRST_SIZES.get(name.rstrip("0123456789_"), 1.0) for name in names}
+        # With the last weights at zero, every network starts as the constant guess.
+        sizes |= {names[-2]: 0} if self.layers else {}
+        tuning = replace(_TUNING, first_sizes=sizes, largest_batch=256 if rows > 60_000 else 128)
+        request = Request(
+            epochs=self.settings.epochs,
+            validation=validation,
+            is_block=True,
+            tuning=tuning,
+            stream=stream,
+        )
+        solution = solve(problem, {}, request, self.runtime)[1].finished()
+
+        thetas, linear, share = problem.unflattened(solution.thetas), self._linear(self.data), 0.0
+        if not (self.settings.loss or self.settings.network):
+            share = self._share_of(linear, problem, validation, thetas, has_folds)
+
+        def blended(row: Tensor, *values: Tensor) -> Tensor:
+            own = [values[k : k + len(names)] for k in range(0, len(values), len(names))]
+            mean = sum(self._finished(self._output(row, *one)) for one in own) / len(own)
+            return (1 - share) * mean + share * self._finished(linear(row)) if share else mean
+
+        theta = {
+            f"{name} of {k}": v[k].astype(float)
+            for k in range(members)
+            for name, v in zip(names, thetas, strict=True)
+        }
+        layers = "-".join(map(str, self.layers)) + " hidden units" if self.layers else "your own"
+        description = (
+            f"{members} networks ({layers}), {solution.history['epoch'].max(initial=0):.3g} epochs"
+        )
+        description += f", blended with {share:.0%} of the linear model" * bool(share)
+        predictors = (
+            self._predictor(blended, theta),
+            self._predictor(lambda row: self._finished(linear(row)), {}),
+        )
+        return TableModel(
+            self.encoding,
+            *predictors,
+            np.asarray(self.constant),
+            description,
+            solution.engine,
+            solution.history,
+        )
+
+    def _predictor(self, function: Callable[..., Tensor], theta: dict[str, Array]) -> Predictor:
+        recipe = Recipe(lambda row, *values: function(self.numbers(row), *values), None, FLOAT64)
+        return Predictor(
+            recipe.traced((self.columns,), theta, once=True), theta, self.runtime.hardware
+        )
+
+    def _linear(self, data: Data) -> Linear:
+        return Linear.fit(data, self.encoding.category_counts, self.classes)
+
+    def _share_of(
+        self,
+        linear: Linear,
+        problem: DataProblem,
+        validation: DataProblem,
+        thetas: list[Array],
+        has_folds: bool,
+    ) -> float:
+        """The share of the linear model that does best on held-out rows."""
+        counts = validation.groups[:, 1]
+        rows = validation.data[
+            np.concatenate([first + np.arange(n) for first, n in validation.groups])
+        ]
+        spans, values = (
+            np.stack([np.cumsum(counts) - counts, counts], axis=1),
+            dict(zip(problem.parameters, thetas, strict=True)),
+        )
+        (net,) = by_group(
+            [problem.prediction], {problem.model.x: rows.x}, values, spans, self.runtime.hardware
+        )
+        # On many rows a linear model hardly overfits, so its own training rows judge it fairly.
+        is_fair = not has_folds or len(self.data) >= max(_FEW_ROWS, 10 * linear.weights.size)
+        linears = (
+            linear if is_fair else self._linear(problem.group(k).data) for k in range(len(counts))
+        )
+        line = np.concatenate([one(validation.group(k).data.x) for k, one in enumerate(linears)])
+        net = net.reshape(line.shape)
+        if self.classes:
+            net, line = (
+                softmax(logits)[np.arange(len(rows)), rows.y.astype(int)] for logits in (net, line)
+            )
+
+        def loss(share: float) -> float:
+            blend = (1 - share) * net + share * line
+            errors = (
+                -np.log(blend + 1e-12)
+                if self.classes
+                else np.mean((blend - rows.y.reshape(net.shape)) ** 2, axis=1)
+            )
+            return float(np.average(errors, weights=rows.weights))
+
+        return min(np.linspace(0, 1, 11).tolist(), key=loss)

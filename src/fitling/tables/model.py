@@ -1,0 +1,39 @@
+"""A fitted model of a raw table: its encoding, its ensemble, and how to save the two."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fitling.data.encoding import Encoding
+from fitling.errors import FitlingError
+from fitling.files.records import Record, built
+from fitling.graph.node import Array
+from fitling.models.predictor import Predictor
+
+
+@dataclass
+class TableModel:
+    encoding: Encoding
+    predictor: Predictor
+    """From a row of the encoded matrix to the targets, or to the classes' probabilities."""
+    linear: Predictor
+    constant: Array | float
+    """The mean target, or each class's share."""
+    description: str
+    engine: str
+    history: dict[str, Array]
+
+    def to_record(self) -> Record:
+        parts = ("encoding", "predictor", "linear")
+        return vars(self) | {name: getattr(self, name).to_record() for name in parts}
+
+    @classmethod
+    def from_record(cls, record: Record) -> TableModel:
+        encoding = Encoding.from_record(record["encoding"])
+        predictors = {name: Predictor.from_record(record[name]) for name in ("predictor", "linear")}
+        shapes = (max(len(encoding.origins), 1),), np.shape(record["constant"])
+        if any((p.model.x.shape, p.model.output.shape) != shapes for p in predictors.values()):
+            raise FitlingError("the columns do not suit the graph")
+        return built(cls, record, encoding=encoding, **predictors)

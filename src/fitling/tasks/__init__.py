@@ -1,1 +1,0 @@
-"""Whole jobs, from raw inputs to a saved model."""

@@ -1,1 +1,0 @@
-"""Step 3, improve: optimizers, least squares and starting values. They return plain records."""
