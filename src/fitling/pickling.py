@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import pickle
 from typing import Self
 
@@ -19,3 +20,8 @@ class HoldsFunctions:
 class Immutable(HoldsFunctions):
     def __deepcopy__(self, memo: object) -> Self:
         return self
+
+
+def by_record(kind: type, *arguments: object) -> tuple[object, ...]:
+    """For `__reduce__`. cloudpickle would copy a class method itself, with the globals it uses."""
+    return operator.methodcaller("from_record", *arguments), (kind,)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -242,9 +242,7 @@ class Fits:
             uncertainty.check_shapes((len(groups),), template.free_size)
         return cls(groups, points, _STATUSES[codes], thetas, losses, uncertainty, template)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return (
-            Fits.from_record,
-            (self.to_record() | {"groups": list(range(len(self)))},),
-            {"groups": self.groups},
-        )
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)} | {
+            "_problem": None
+        }

@@ -19,6 +19,7 @@ from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import DataProblem, Problem
 from fitling.models.parameters import plain_value
 from fitling.models.predictor import Predictor
+from fitling.pickling import by_record
 from fitling.report import text
 from fitling.solve.plan import Plan
 from fitling.solve.solution import Solution, Status, history_of
@@ -158,7 +159,7 @@ class Fit(Findings):
         return sum(np.size(value) for name, value in self.params.items() if name not in self.fixed)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Fit.from_record, (self.to_record(),)
+        return by_record(Fit, self.to_record())
 
     def __repr__(self) -> str:
         return "\n".join([self.heading(), text.table(self.parameter_table()), self.message])

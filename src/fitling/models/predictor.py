@@ -16,6 +16,7 @@ from fitling.graph import serial
 from fitling.graph.node import Array, placeholder
 from fitling.graph.views import squeezed
 from fitling.models.model import Model
+from fitling.pickling import by_record
 
 
 class Predictor:
@@ -84,4 +85,4 @@ class Predictor:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Predictor.from_record, (self.to_record(), self.hardware)
+        return by_record(Predictor, self.to_record(), self.hardware)

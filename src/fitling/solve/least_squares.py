@@ -52,7 +52,7 @@ class LeastSquares:
             self.engine, (per_example, shared) = self.runner.engine, self.runner.loop.work
             self.work = per_example * problem.rows + shared
         usual = _MOST_STEPS if self.is_single else _MOST_BATCH_STEPS
-        usual = min(usual, max(_WORK_IN_ALL // self._effort, 100))
+        usual = min(usual, max(_WORK_IN_ALL // self.effort, 100))
         # If four are not enough for a linear model, the normal equations lack the digits.
         usual = 4 if self.residuals.is_linear and not problem.bounds else usual
         self.most_steps = usual if updates is None else updates + 1
@@ -60,7 +60,7 @@ class LeastSquares:
         self._latest = np.empty(0)
 
     @property
-    def _effort(self) -> int:
+    def effort(self) -> int:
         return self.work * (1 if self.engine == "native" else 20)
 
     @functools.cached_property
@@ -115,7 +115,7 @@ class LeastSquares:
         while done < steps and (running := len(spans) - np.count_nonzero(searches.finished)):
             check_cancelled()
             count = min(
-                max(_WORK_BETWEEN_INTERRUPTS // (self._effort * int(running)), 1), steps - done
+                max(_WORK_BETWEEN_INTERRUPTS // (self.effort * int(running)), 1), steps - done
             )
             if not self.is_single:
                 self.runner.run(state, Task(self.problem.arrays, count, spans=spans))
@@ -200,9 +200,16 @@ class LeastSquares:
         lengths = np.linalg.norm(factor[:, :-1], axis=0)
         is_free = movable(search, search.theta, factor[:, -1] @ factor[:, :-1]) & (lengths > 1e-150)
         scale = np.where(is_free, 1 / lengths, 0)
-        remaining = Triangular().fall(factor, Triangular().step(factor, scale, 0) * scale)
-        # A step that is left counts as none if it is a hundredth of a standard error.
-        has_arrived = remaining <= 1e-4 * search.loss / points + 16 * search.rounding
+
+        def is_within(errors: float, damping: float) -> bool:
+            """Whether the step that remains is shorter than this many standard errors."""
+            gain = Triangular().fall(factor, Triangular().step(factor, scale, damping) * scale)
+            return bool(gain <= errors**2 * search.loss / points + 16 * search.rounding)
+
+        # Where no step helps, an optimum may lie at infinity along a faint direction. That will do
+        # if the data cannot tell it from here, and the clear directions are settled.
+        is_at_a_limit = search.finished and is_within(1, 1e-6) and is_within(0.03, 1e-2)
+        has_arrived = is_within(0.01, 0) or is_at_a_limit
         if not (has_arrived or (search.finished and not self.problem.loss.is_smooth)):
             return Status.STUCK if search.finished else Status.NOT_CONVERGED
         if len(seen) == self.problem.size:

@@ -25,7 +25,7 @@ from fitling.solve.optimizers import (
 )
 from fitling.solve.structure import has_hidden_layer, has_neurons, linear_parameters
 
-_MOST_SEARCHED = 100
+_MOST_SEARCHED = 48
 """Beyond this many nonlinear parameters, random candidates are hopeless."""
 _LEAST_ROWS_TO_HOLD_SOME_OUT, _MOST_HELD_OUT_ROWS = 200, 20_000
 

@@ -20,7 +20,7 @@ from fitling.losses.problem import AnyProblem, DataProblem, Problem
 from fitling.solve.input_layers import input_layers
 from fitling.solve.magnitudes import Magnitudes
 from fitling.solve.solution import Solution
-from fitling.solve.structure import linear_parameters
+from fitling.solve.structure import embeddings, linear_parameters
 
 _ORDINARY = 2.0**100
 """Numbers from 1 over this to this can be squared and multiplied without leaving float64."""
@@ -46,6 +46,8 @@ class Scaling:
         if not is_block:
             magnitudes = Magnitudes.of(problem, [layer.product for layer in layers])
             scales = {p: magnitudes.typical(p) for p in problem.parameters}
+            # Adam's steps are of one size, so a row that few examples move would learn their noise.
+            scales |= {table: 0.1 * scales[table] for table in embeddings(problem)}
         shifts: dict[Node, Node] = {}
         for _, weights, scale, bias, shift in layers:
             scales[weights] = scales.get(weights, 1.0) * scale

@@ -22,7 +22,7 @@ from fitling.solve.scaling import Scaling
 from fitling.solve.structure import embeddings, offset_of
 
 _TRIES = 8
-_FOR_EMBEDDINGS = 0.1
+_FOR_EMBEDDINGS = 0.02
 """Each row of a table sees few examples, too few to unlearn a large random start."""
 
 

@@ -142,16 +142,20 @@ def _varied(
     rng: np.random.Generator,
 ) -> tuple[Array, Array]:
     """Keeps most of a good start, and draws the rest: one peak may be right and another wrong."""
-    quiet_rounds = 0
+    quiet_rounds, kept = 0, max(_WORK_FOR_CANDIDATES // (100 * tournament.solver.effort), 3)
     for _ in range(_MOST_ROUNDS):
         parents = thetas[(rng.random(count) ** 3 * len(thetas)).astype(int)]
         redrawn = rng.random(parents.shape) < rng.uniform(0.15, 0.7, (count, 1))
         new, new_losses = tournament.winners(
             _ALL_ROWS, np.where(redrawn, fresh(count), parents)[None]
         )
-        old, old_losses = tournament.stepped(_ALL_ROWS, thetas[None, : max(count // 4, 1)], 300)
+        old, old_losses = tournament.stepped(_ALL_ROWS, thetas[None, :kept], 300)
         least = losses[0]
-        thetas, losses = distinct(np.hstack([old, new]), np.hstack([old_losses, new_losses]))
+        pool, scores = (
+            np.hstack([old, thetas[None, kept:], new]),
+            np.hstack([old_losses, losses[None, kept:], new_losses]),
+        )
+        thetas, losses = distinct(pool, scores)
         quiet_rounds = quiet_rounds + 1 if losses[0] > least * (1 - 1e-4) else 0
         if quiet_rounds >= _QUIET_ROUNDS:
             break
