@@ -55,7 +55,7 @@ class Fit(Findings):
         hardware: Hardware,
     ) -> Fit:
         """Of the first group, where there are several."""
-        values = dict(zip(problem.parameters, problem.unflattened(solution.thetas[0]), strict=True))
+        values = problem.values_of(solution.thetas[0])
         why = (
             "compiling pays for this much work"
             if solution.engine == "native"

@@ -39,7 +39,6 @@ from fitling.solve.plan import Plan, Request, TooFewPoints
 from fitling.solve.residuals import Residuals
 from fitling.solve.runtime import Runtime
 from fitling.solve.solution import Solution, is_converged
-from fitling.solve.starts import predictions_of
 
 _POINTS_COMPARED = 10_000
 _CALLS_BEFORE_COMPILING = 12
@@ -261,7 +260,9 @@ def _fitted(
     try:
         with np.errstate(all="ignore"):
             real = f(x[..., some] if x.shape[-1] == problem.rows else x[some], *theta)
-            traced = predictions_of(replace(problem, data=problem.data[some]), theta)
+            traced = replace(problem, data=problem.data[some]).predictions(
+                theta[None], Hardware("numpy")
+            )
             is_same = (
                 np.shape(real) in ((), traced.shape)
                 and abs(real - traced).max() <= 1e-9 * abs(traced).max()

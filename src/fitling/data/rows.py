@@ -72,6 +72,17 @@ class Data:
         return list(self.named.values())
 
     @property
+    def precisions(self) -> Array:
+        """What each squared error is multiplied by, shaped to broadcast against y."""
+        product = np.ones(())
+        for values, power in ((self.weights, 1), (self.observed, 1), (self.sigma, -2)):
+            if values is not None:
+                product = product * (values.astype(float) ** power).reshape(
+                    values.shape + (1,) * (self.y.ndim - values.ndim)
+                )
+        return product
+
+    @property
     def typical_error(self) -> float:
         """That of a typical point, beside one whose sigma and weight are 1."""
         error = 1.0 if self.sigma is None else float(self.sigma.mean())

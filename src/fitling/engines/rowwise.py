@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from fitling.engines.cancellation import check_cancelled
 from fitling.engines.loop import Loop, Runner, State, Task
 from fitling.graph.interpreter import Interpreter
 from fitling.graph.node import Array, Node, placeholder
+from fitling.graph.recurrence import Nodes
 from fitling.graph.views import spread
 
 _EXPECTED_CALLS = 8
@@ -28,21 +29,29 @@ def by_group(
     hardware: Hardware,
 ) -> list[Array]:
     """Values for each row, or totals for each span of rows. `shared` has values for each span."""
-    totals = {
-        node: placeholder(f"total {k}", node.shape, node.dtype)
-        for k, node in enumerate(wanted)
-        if not node.per_example
-    }
-    rows = len(next(iter(columns.values())))
-    outputs = {n: np.zeros((rows, *n.shape), n.dtype) for n in wanted if n.per_example}
-    changes = tuple((name, node) for node, name in totals.items())
-    loop = Loop(tuple(columns), (*shared, *totals.values()), changes, tuple(outputs))
-    runner = replace(hardware, client=None).runner(loop, int(spans[:, 1].mean()), len(spans))
+    loop = _loop_by_group(tuple(wanted), tuple(columns), tuple(shared))
+    rows, totals = len(next(iter(columns.values()))), {total: name for name, total in loop.changes}
+    outputs = {node: np.zeros((rows, *node.shape), node.dtype) for node in loop.outputs}
+    engine = hardware.engine_for(loop, int(spans[:, 1].mean()), len(spans))
+    runner = _runner(loop, Hardware(engine, hardware.thread_count()))
     state = runner.new_state(len(spans))
     for node, values in shared.items():
         state[node] = values
     runner.run(state, Task(list(columns.values()), outputs=list(outputs.values()), spans=spans))
     return [outputs[node] if node.per_example else state[totals[node]] for node in wanted]
+
+
+@functools.lru_cache(maxsize=16)
+def _loop_by_group(wanted: Nodes, columns: Nodes, shared: Nodes) -> Loop:
+    totals = [node for node in wanted if not node.per_example]
+    names = [placeholder(f"total {k}", node.shape, node.dtype) for k, node in enumerate(totals)]
+    outputs = tuple({node: None for node in wanted if node.per_example})
+    return Loop(columns, (*shared, *names), tuple(zip(names, totals, strict=True)), outputs)
+
+
+@functools.lru_cache(maxsize=16)
+def _runner(loop: Loop, hardware: Hardware) -> Runner:
+    return hardware.runner(loop, 1)
 
 
 class Rowwise:

@@ -4,30 +4,36 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from fitling.graph.derivatives import pull_back
 from fitling.graph.node import FLOAT64, Node, constant, placeholder, substitute
 from fitling.graph.recurrence import scanned, zeros_like
-from fitling.graph.traced import Traced, converted
+from fitling.graph.traced import Tensor, Traced, converted
 from fitling.graph.views import spread
 
 _MOST_UNROLLED_PASSES = 8
 
 
-def jacobian(output: Node, inputs: Sequence[Node]) -> Any:
-    """In float64, a row for each number in the output, and a column for each in the inputs."""
+def jacobian(output: Node, inputs: Sequence[Node], *beside: Tensor) -> Tensor:
+    """In float64, a row for each number in the output, and a column for each in the inputs.
+
+    Arrays of the output's shape may stand `beside` it, as more columns.
+    """
     sizes = [node.size for node in inputs]
 
-    def row(seed: Any) -> Any:
-        seeds = {output: seed.reshape(output.shape).node}
-        slopes = pull_back(seeds, inputs, sum_examples=False)
-        return np.concatenate([converted(Traced(slope), FLOAT64) for slope in slopes], axis=None)
+    def row(seed: Tensor, *more: Tensor) -> Tensor:
+        slopes = pull_back({output: seed.reshape(output.shape).node}, inputs, sum_examples=False)
+        return np.concatenate([*(converted(Traced(s), FLOAT64) for s in slopes), *more], axis=None)
 
+    def with_columns(matrix: Tensor) -> Tensor:
+        return np.concatenate([matrix, *(values.reshape(-1, 1) for values in beside)], axis=1)
+
+    if output.size == 1:
+        return row(Traced(constant(1, output.dtype)), *beside)[None]
     if output.size <= sum(sizes):
-        return _for_each_axis(row, output.size, output)
+        return with_columns(_for_each_axis(row, output.size, output))
 
     # The backward pass is linear in its seed, so its own backward pass runs forwards.
     seed = placeholder("seed of a jacobian", output.shape, output.dtype, output.per_example)
@@ -35,7 +41,7 @@ def jacobian(output: Node, inputs: Sequence[Node]) -> Any:
     any_seed = spread(zeros_like(seed)) if seed.per_example else zeros_like(seed)
     ends = list(itertools.accumulate(sizes))
 
-    def column(direction: Any) -> Any:
+    def column(direction: Tensor) -> Tensor:
         along = sum(
             np.sum(Traced(slope).flatten() * direction[end - slope.size : end])
             for slope, end in zip(slopes, ends, strict=True)
@@ -44,10 +50,10 @@ def jacobian(output: Node, inputs: Sequence[Node]) -> Any:
         (change,) = substitute([change], {seed: any_seed})
         return converted(Traced(change), FLOAT64).flatten()
 
-    return _for_each_axis(column, sum(sizes), output).T
+    return with_columns(_for_each_axis(column, sum(sizes), output).T)
 
 
-def _for_each_axis(function: Callable[[Any], Any], count: int, like: Node) -> Any:
+def _for_each_axis(function: Callable[[Tensor], Tensor], count: int, like: Node) -> Tensor:
     """The function's results on each of `count` unit vectors, stacked."""
     if count <= _MOST_UNROLLED_PASSES:
         return np.stack([function(Traced(constant(unit, like.dtype))) for unit in np.eye(count)])

@@ -19,7 +19,7 @@ from fitling.solve.residuals import cell_factors
 _MAD_TO_DEVIATION = 1.4826
 _BANDWIDTH = 2.6
 """Hall and Sheather's, in deviations, times the cube root of the number of points."""
-_POOLING = 5
+_POOLING = 3
 """A and B lean on their averages until they rest on about this many points for each parameter."""
 
 
@@ -32,7 +32,7 @@ def sandwich(
     """
     shape, size = problem.prediction.shape, problem.size
     columns = dict(zip(problem.columns, problem.arrays, strict=True))
-    values = dict(zip(problem.parameters, problem.unflattened(thetas), strict=True))
+    values = problem.values_of(thetas)
     per_sigma, weight = cell_factors(problem.columns)
     errors = converted(Traced(problem.prediction) - Traced(problem.columns[1]), FLOAT64) * per_sigma
     wanted = [spread(np.broadcast_to(part, shape).node) for part in (errors, weight)]
@@ -40,43 +40,38 @@ def sandwich(
         a.ravel() for a in by_group(wanted, columns, values, problem.groups, hardware)
     )
 
-    # Where parameters are shared, the noise is taken to be of one kind throughout.
-    own = np.repeat(np.arange(len(thetas)), problem.groups[:, 1] * problem.prediction.size)
     is_live = (weights > 0) & np.isfinite(residuals)
-    pool, count = (np.zeros_like(own), 1) if problem.shared else (own, len(thetas))
-
-    def summed(cells: Array) -> Array:
-        return np.bincount(pool[is_live], cells[is_live], count)
-
-    points, freedom = (
-        summed(np.ones(len(pool))),
-        plain.freedom[:count] if not problem.shared else plain.freedom.max(),
+    residuals, weights = np.where(is_live, residuals, 0), np.where(is_live, weights, 0)
+    # Where parameters are shared, the noise is taken to be of one kind throughout.
+    cells = (
+        np.array([len(weights)])
+        if problem.shared
+        else problem.groups[:, 1] * problem.prediction.size
     )
-    scale = _MAD_TO_DEVIATION * _medians(
-        abs(residuals[is_live]), pool[is_live], points, points - freedom
-    )
+    freedom = plain.freedom.max() if problem.shared else plain.freedom
+
+    def summed(values: Array) -> Array:
+        return np.add.reduceat(values, np.cumsum(cells) - cells, dtype=float)
+
+    points, sizes = summed(is_live), abs(residuals)
+    mean = np.maximum(summed(sizes) / points, 1e-300)
+    scale = _MAD_TO_DEVIATION * mean * _ranked(sizes / np.repeat(mean, cells), cells, freedom // 2)
     # Most points may lie on the curve itself, as whole numbers can.
-    scale = np.where(
-        scale > 1e-6 * summed(abs(residuals)) / points,
-        scale,
-        1.25 * summed(abs(residuals)) / points,
-    )
-    reach = np.maximum(_BANDWIDTH * scale / np.cbrt(points), 1e-300)[pool]
-    bends = (_slope(problem.loss, residuals + reach) - _slope(problem.loss, residuals - reach)) / (
-        2 * reach
+    scale = np.where(scale > 1e-6 * mean, scale, 1.25 * mean)
+    reach = np.repeat(_BANDWIDTH * scale / np.cbrt(points), cells)
+    bends = (
+        (_slope(problem.loss, residuals + reach) - _slope(problem.loss, residuals - reach))
+        * is_live
+        / (2 * reach)
     )
     squares = weights * _slope(problem.loss, residuals) ** 2
-
-    # The fit draws as many points as it has parameters into the bend, where they tell nothing.
-    within = summed(bends) ** 2 / summed(bends**2)
-    bends *= np.clip(1 - (points - freedom) * (1 / within - 1 / points), 0.3, 1)[pool]
-    squares *= (points / freedom)[pool]
-    clipped = np.minimum(abs(residuals), 3 * scale[pool]) / scale[pool]
+    clipped = np.minimum(sizes / np.repeat(scale, cells), 3)
     noise = np.nan_to_num(scale * np.sqrt(summed(weights * clipped**2) / freedom)) * np.ones(
         len(thetas)
     )
+    within = summed(bends) ** 2 / summed(bends**2)
     averages = [
-        (summed(cells) / points)[:, None, None] * np.eye(size) for cells in (bends, squares)
+        (summed(values) / points)[:, None, None] * np.eye(size) for values in (bends, squares)
     ]
 
     # In the plain curvature's directions, JᵀJ is the identity, so no digits are lost.
@@ -94,7 +89,7 @@ def sandwich(
             for name in ("bends", "squares")
         ]
         columns |= {
-            name: np.where(is_live, cells, 0).reshape(-1, name.size)
+            name: cells.reshape(-1, name.size)
             for name, cells in zip(names, (bends, squares), strict=True)
         }
         sums = [
@@ -105,24 +100,27 @@ def sandwich(
         averages = [
             pooled * mean + (1 - pooled) * one for mean, one in zip(averages, found, strict=True)
         ]
-    curvature, variance = (np.nan_to_num(matrix, posinf=0) for matrix in averages)
-    sizes, vectors = np.linalg.eigh(variance)
-    half = np.sqrt(np.maximum(sizes, 0))[..., None] * vectors.swapaxes(1, 2)
-    # The null directions keep their rows, so the others' root is made symmetric, to keep to theirs.
-    _, lengths, turn = np.linalg.svd(
-        half @ np.linalg.pinv(curvature, hermitian=True) * ~plain.is_null[:, None]
+    curvature, variance = (
+        np.nan_to_num(matrix, posinf=0) + 1e-300 * np.eye(size) for matrix in averages
     )
-    directions = turn.swapaxes(1, 2) * lengths[:, None] @ turn @ root
-    return np.where(plain.is_null[..., None], plain.directions, directions), noise
+    # The fit draws as many points as it has parameters into the bend, where they tell nothing.
+    inflation = np.sqrt(points / freedom) / np.clip(
+        1 - (points - freedom) * (1 / within - 1 / points), 0.3, 1
+    )
+    directions = np.linalg.cholesky(variance).swapaxes(1, 2) @ np.linalg.solve(curvature, root)
+    return np.where(
+        plain.is_null[..., None], plain.directions, directions * inflation[:, None, None]
+    ), noise
 
 
 def _slope(loss: Criterion, residuals: Array) -> Array:
     assert loss.reweighting
-    return np.nan_to_num(2 * loss.reweighting(residuals, np.zeros(())) * residuals)
+    return np.where(residuals == 0, 0, 2 * loss.reweighting(residuals, np.zeros(())) * residuals)
 
 
-def _medians(values: Array, groups: Array, counts: Array, skipped: Array) -> Array:
-    """Each group's median, leaving out its few smallest."""
-    ordered = np.append(values[np.lexsort([values, groups])], 0)
-    places = np.cumsum(counts) - counts + np.clip((counts + skipped) // 2, 0, counts - 1)
-    return ordered[places.astype(int)]
+def _ranked(values: Array, counts: Array, larger: Array) -> Array:
+    """For each run of positive values near 1, the one that this many others are larger than."""
+    runs = np.arange(len(counts))
+    ordered = np.sort(np.repeat(runs, counts) + np.nan_to_num(values / (1 + values)))
+    share = ordered[np.cumsum(counts) - 1 - np.clip(larger, 0, counts - 1).astype(int)] - runs
+    return share / (1 - share)

@@ -39,10 +39,14 @@ def constant_guess(problem: DataProblem) -> Array | None:
     return np.broadcast_to(logits, shape)
 
 
+@np.errstate(all="ignore")
 def constant_loss(problem: DataProblem, guess: Array | None = None) -> float | None:
     guess = constant_guess(problem) if guess is None else guess
     if guess is None:
         return None
+    if problem.loss.is_squared:
+        squares = np.sum((problem.data.y - guess) ** 2 * problem.data.precisions)
+        return float(squares / (1 if problem.loss.is_sum else problem.cells.sum()))
     name = placeholder("constant guess", problem.prediction.shape, problem.prediction.dtype)
     term = term_of(problem.loss, spread(name), columns_of(problem.data))
     return Evaluator(replace(problem, parameters=(name,), term=term), Hardware("numpy")).loss(

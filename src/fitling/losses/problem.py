@@ -10,6 +10,8 @@ from typing import Self, TypeVar
 import numpy as np
 
 from fitling.data.rows import Data
+from fitling.engines import Hardware
+from fitling.engines.rowwise import by_group
 from fitling.errors import FitlingError
 from fitling.graph.node import Array, Node, constant, substitute
 from fitling.graph.views import squeezed
@@ -90,6 +92,9 @@ class Problem:
             piece.reshape(vectors.shape[:-1] + p.shape).astype(p.dtype, copy=False)
             for piece, p in zip(pieces, self.parameters, strict=True)
         ]
+
+    def values_of(self, vectors: Array) -> dict[Node, Array]:
+        return dict(zip(self.parameters, self.unflattened(vectors), strict=True))
 
     @functools.cached_property
     def limits(self) -> tuple[Array, Array]:
@@ -181,15 +186,33 @@ class DataProblem(Problem):
         cells = self.data.y[0].size if observed is None else observed.reshape(len(weights), -1).T
         return self.group_sums(np.transpose((weights > 0) * cells))
 
-    def group_sums(self, values: Array) -> Array:
-        """Each group's sum of all the numbers in its rows. The groups must be in order."""
-        edges = (np.cumsum(self.groups, axis=1) * (values.size // len(values))).ravel()
-        return np.add.reduceat(values.ravel(), edges[edges < values.size])[::2]
+    def group_sums(self, *factors: Array) -> Array:
+        """Each group's sum of the factors' products, over its rows. The groups must be in order."""
+        counts, size = self.groups[:, 1], factors[0].size
+        if counts.min() * len(counts) == len(factors[0]):
+            rows = [factor.reshape(len(counts), -1) for factor in factors]
+            return np.einsum(",".join(["ij"] * len(rows)) + "->i", *rows)
+        edges = (np.cumsum(self.groups, axis=1) * (size // len(factors[0]))).ravel()
+        return np.add.reduceat(functools.reduce(np.multiply, factors).ravel(), edges[edges < size])[
+            ::2
+        ]
+
+    def predictions(self, thetas: Array, hardware: Hardware) -> Array:
+        """For each row, at its group's θ."""
+        x = {self.model.x: self.data.x}
+        return by_group([self.prediction], x, self.values_of(thetas), self.groups, hardware)[0]
 
     def group(self, position: int) -> DataProblem:
         """One group's problem."""
         first, count = self.groups[position]
         return replace(self, data=self.data[first : first + count], spans=None, shared=())
+
+    def of_groups(self, positions: Array) -> DataProblem:
+        """The problem of these groups, with their rows laid end to end."""
+        firsts, counts = self.groups[positions].T
+        starts = np.cumsum(counts) - counts
+        rows = np.arange(counts.sum()) + np.repeat(firsts - starts, counts)
+        return replace(self, data=self.data[rows], spans=np.stack([starts, counts], axis=1))
 
     def sample(self, most_rows: int, seed: int = 0) -> DataProblem:
         return replace(self, data=self.data.sample(most_rows, seed), spans=None, shared=())

@@ -30,15 +30,17 @@ def check_faithful(
     """Refuses a graph that gives other values. Per-example inputs have a leading axis of rows."""
     traced = evaluate([output], inputs)[0].reshape(-1, output.size)
     eps = np.finfo(output.dtype).eps
+    usual = eps**0.45 * _size(traced)
     for row, found in enumerate(traced):
         arguments = [v[row] if node.per_example else v for node, v in inputs.items()]
         if (real := _called(function, arguments, output.size)) is None:
             continue
+        if (abs(real - found) <= usual).all():
+            continue
         is_alike = (real == found) | (np.isnan(real) & np.isnan(found))
-        gap, allowed = np.where(is_alike, 0, abs(real - found)), eps**0.45 * _size(traced)
-        if not (gap <= allowed).all():
-            # Where terms cancel, or a step is near, rounding alone may move the result this far.
-            allowed += 4 * _sensitivity(function, arguments, real, 64 * eps)
+        # Where terms cancel, or a step is near, rounding alone may move the result far.
+        allowed = usual + 4 * _sensitivity(function, arguments, real, 64 * eps)
+        gap = np.where(is_alike, 0, abs(real - found))
         if not (gap <= allowed).all():
             worst = int(np.argmax(~(gap <= allowed)))
             raise FitlingError(
@@ -55,8 +57,8 @@ def _size(values: Array) -> float:
 
 def _called(function: Callable[..., Tensor], arguments: list[Array], size: int) -> Array | None:
     """None where the function raises, as it does if it takes an index from a row of floats."""
-    whole = [a.astype(int) if np.array_equal(a, np.trunc(a)) else a for a in arguments]
-    for attempt in (arguments, [whole[0], *arguments[1:]], whole):
+    for whole in (0, 1, len(arguments)):
+        attempt = [_as_whole(a) if k < whole else a for k, a in enumerate(arguments)]
         try:
             with warnings.catch_warnings(action="ignore"):
                 result = np.asarray(function(*(np.copy(a)[()] for a in attempt)), float)
@@ -64,6 +66,10 @@ def _called(function: Callable[..., Tensor], arguments: list[Array], size: int) 
         except (ArithmeticError, LookupError, TypeError, ValueError, AttributeError):
             continue
     return None
+
+
+def _as_whole(values: Array) -> Array:
+    return values.astype(int) if np.array_equal(values, np.trunc(values)) else values
 
 
 def _sensitivity(

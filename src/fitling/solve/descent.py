@@ -29,7 +29,7 @@ _MOST_PARAMETERS_WITH_A_PATH = 16
 
 
 class Descent:
-    """Trains a θ for each group, side by side. The optimizers see the loss over `loss_scale`."""
+    """Trains a θ for each group, side by side."""
 
     def __init__(
         self,
@@ -38,14 +38,18 @@ class Descent:
         plan: Plan,
         request: Request,
         runtime: Runtime,
-        loss_scale: float,
     ) -> None:
         assert plan.updates
         self.problem, self.validation, self.plan, self.runtime = problem, validation, plan, runtime
-        self.updates, self.loss_scale, self.stream = plan.updates, loss_scale, request.stream
+        self.updates, self.stream = plan.updates, request.stream
         self.own = request.optimizer if isinstance(request.optimizer, Optimizer) else None
+        self.loss_scale = 1.0 if self.own else abs(self._constant_loss())
+        """The optimizers see the loss divided by this."""
         self.batches = Batches(plan.batch_size, runtime.seed % 2**31, len(problem.groups))
         self.in_epoch = self.batches.in_epoch(problem.rows)
+
+    def _constant_loss(self) -> float:
+        return (isinstance(self.problem, DataProblem) and rough_constant_loss(self.problem)) or 1.0
 
     def _prepare(self, starts: Array) -> None:
         problem, runtime, members = self.problem, self.runtime, len(starts)
@@ -210,8 +214,7 @@ class Descent:
         if np.isfinite(last) and (not len(losses) or last <= 1e6 * abs(losses[0])):
             return
         # A start at the very optimum has a loss that any step multiplies, so the data set a scale too.
-        usual = rough_constant_loss(self.problem) if isinstance(self.problem, DataProblem) else None
-        if not last <= 1e6 * abs(usual or 1.0):
+        if not last <= 1e6 * abs(self._constant_loss()):
             raise _diverged(len(losses))
 
 

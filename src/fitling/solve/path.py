@@ -9,7 +9,7 @@ import numpy as np
 
 from fitling.errors import FitlingError
 from fitling.graph.node import Array, Node
-from fitling.losses.baseline import is_no_better_than_constant, rough_constant_loss
+from fitling.losses.baseline import is_no_better_than_constant
 from fitling.losses.evaluator import Evaluator
 from fitling.losses.loss import l2_loss, relaxed_poisson_loss
 from fitling.losses.problem import DataProblem, Problem
@@ -23,7 +23,7 @@ from fitling.solve.runtime import Runtime
 from fitling.solve.scaling import Scaling
 from fitling.solve.shared import Sharing
 from fitling.solve.solution import Solution, Status
-from fitling.solve.starts import predictions_of, random_starts
+from fitling.solve.starts import random_starts
 from fitling.solve.structure import offset_of
 
 Given = Mapping[Node, Array]
@@ -123,44 +123,50 @@ def _by_quasi_newton(problem: Problem, given: Given, plan: Plan, runtime: Runtim
 def _by_descent(
     problem: Problem, given: Given, plan: Plan, request: Request, runtime: Runtime
 ) -> Solution:
-    training, validation, loss_scale = problem, request.validation, 1.0
+    training, validation, has_start = (
+        problem,
+        request.validation,
+        len(given) == len(problem.parameters),
+    )
     if isinstance(problem, DataProblem) and plan.held_out:
         training, validation = problem.split(plan.held_out, runtime.seed)
     scaling = Scaling(problem)
-    if plan.is_scaled or not (plan.is_block or len(given) == len(problem.parameters)):
+    if plan.is_scaled or not (plan.is_block or has_start):
         scaling = Scaling.for_gradients(training, given, plan.is_block)
     starts = _starts(training, given, plan, scaling, runtime)[0]
-    scaling, offset = scaling if plan.is_scaled else Scaling(problem), None
-    if isinstance(training, DataProblem) and not request.optimizer:
-        loss_scale = abs(rough_constant_loss(training) or 1.0)
-        if plan.is_scaled and training.loss.targets == "counts" and (offset := offset_of(training)):
-            relaxed = relaxed_poisson_loss(0.02 * float(training.data.y.mean()) or 1.0)
-            training, validation = (
-                training.with_loss(relaxed),
-                validation and validation.with_loss(relaxed),
-            )
-    descent = Descent(
+    scaling = scaling if plan.is_scaled else Scaling(problem)
+    offset = (
+        offset_of(problem)
+        if plan.is_scaled and isinstance(problem, DataProblem) and problem.loss.targets == "counts"
+        else None
+    )
+    if offset and isinstance(training, DataProblem):
+        relaxed = relaxed_poisson_loss(0.02 * float(training.data.y.mean()) or 1.0)
+        training, validation = (
+            training.with_loss(relaxed),
+            validation and validation.with_loss(relaxed),
+        )
+
+    problem, training, validation = (
+        scaling.applied(problem),
         scaling.applied(training),
         validation and scaling.applied(validation),
-        plan,
-        request,
-        runtime,
-        loss_scale,
     )
-    solution = scaling.restored(descent.solve(scaling.to_solver(starts)))
+    descent = Descent(training, validation, plan, request, runtime)
+    solution = descent.solve(first := scaling.to_solver(starts))
+    hardware = replace(runtime.hardware, engine=solution.engine)
     if offset and isinstance(problem, DataProblem):
         # No mean count may be negative, or 0 where something was counted.
-        lowest = predictions_of(problem, solution.thetas[0]).min()
-        solution.thetas[0, problem.is_among([offset])] += max(
-            1e-3 * problem.data.y.mean() - lowest, 0
+        lift = max(
+            1e-3 * problem.data.y.mean() - problem.predictions(solution.thetas, hardware).min(), 0
         )
-    hardware = replace(runtime.hardware, engine=solution.engine)
+        solution.thetas += lift * problem.is_among([offset]) / scaling.vector
     evaluator = Evaluator(problem, hardware)
-    if plan.is_scaled and (plan.guesses or len(given) == len(problem.parameters)):
-        judge = Evaluator(request.validation, hardware) if request.validation else evaluator
-        before, after = judge.losses(problem.unflattened(np.vstack([starts, solution.thetas])))
+    if plan.is_scaled and (plan.guesses or has_start):
+        judge = Evaluator(validation, hardware) if request.validation and validation else evaluator
+        before, after = judge.losses(problem.unflattened(np.vstack([first, solution.thetas])))
         if before <= after:
-            solution.thetas, solution.kept_the_start = starts, True
+            solution.thetas, solution.kept_the_start = first, True
     solution.losses = evaluator.losses(problem.unflattened(solution.thetas))
     descent.check_has_not_diverged(solution)
-    return solution
+    return scaling.restored(solution)

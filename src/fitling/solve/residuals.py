@@ -78,9 +78,7 @@ class Residuals:
             own = own if loss.is_smooth else np.minimum(own, Traced(_MOST_WEIGHT))
             weight = weight * np.where(Traced(AS_SQUARES), 1, own)
         root = per_sigma * (weight if number_in(weight.node) == 1 else np.sqrt(weight))
-        rows = np.concatenate(
-            [jacobian(prediction, parameters), (guess - y).reshape(-1, 1)], axis=1
-        )
+        rows = jacobian(prediction, parameters, guess - y)
         rows = rows * (root.reshape(-1, 1) if root.shape else root)
         term = Traced(term_of(loss, prediction, named)) * (1 if loss.is_sum else prediction.size)
         found = [rows.node, converted(term, FLOAT64).node, np.sum((y * root) ** 2).node]

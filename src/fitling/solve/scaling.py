@@ -97,9 +97,7 @@ class Scaling:
             return 0.0
         rows = []
         for theta in thetas:
-            values = dict(
-                zip(self.problem.parameters, self.problem.unflattened(theta), strict=True)
-            )
+            values = self.problem.values_of(theta)
             shifts = evaluate(list(self.shifts.values()), values)
             rows.append(self.problem.vector_of(dict(zip(self.shifts, shifts, strict=True)), 0))
         return np.array(rows)

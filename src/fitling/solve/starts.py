@@ -9,7 +9,6 @@ import numpy as np
 
 from fitling.engines import Hardware
 from fitling.graph import elementwise as ew
-from fitling.graph.interpreter import evaluate
 from fitling.graph.node import Array, Node, in_order
 from fitling.graph.reductions import contract, terms_in_sum
 from fitling.graph.transcendental import power
@@ -78,18 +77,15 @@ def _he_start(problem: DataProblem, rng: np.random.Generator) -> Array:
     return problem.vector_of(theta, 0)
 
 
-def predictions_of(problem: DataProblem, theta: Array) -> Array:
-    values = dict(zip(problem.parameters, problem.unflattened(theta), strict=True))
-    return evaluate([problem.prediction], {problem.model.x: problem.data.x, **values})[0]
-
-
 def _levelled(problem: DataProblem, thetas: Array, given: Mapping[Node, Array]) -> Array:
     """With the model's offset, if it has one, set so that the mean prediction is right."""
     if (offset := offset_of(problem)) is None or offset in given:
         return thetas
     sample = problem.sample(SAMPLE_ROWS)
     for theta in thetas:
-        missing = np.mean(sample.data.y - predictions_of(sample, theta), axis=0)
+        missing = np.mean(
+            sample.data.y - sample.predictions(theta[None], Hardware("numpy")), axis=0
+        )
         theta[problem.is_among([offset])] += (
             missing.ravel() if missing.size == offset.size else missing.mean()
         )

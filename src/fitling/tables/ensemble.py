@@ -11,7 +11,6 @@ import numpy as np
 from fitling.data.encoding import Encoding
 from fitling.data.rows import Data
 from fitling.data.standardize import Standardizer
-from fitling.engines.rowwise import by_group
 from fitling.errors import FitlingError, check_count
 from fitling.graph.node import FLOAT32, FLOAT64, Array
 from fitling.graph.traced import Tensor
@@ -166,7 +165,7 @@ class Trainer:
 
         thetas, linear, share = problem.unflattened(solution.thetas), self._linear(self.data), 0.0
         if not (self.settings.loss or self.settings.network):
-            share = self._share_of(linear, problem, validation, thetas, has_folds)
+            share = self._share_of(linear, problem, validation, solution.thetas, has_folds)
 
         def blended(row: Tensor, *values: Tensor) -> Tensor:
             own = [values[k : k + len(names)] for k in range(0, len(values), len(names))]
@@ -210,25 +209,16 @@ class Trainer:
         linear: Linear,
         problem: DataProblem,
         validation: DataProblem,
-        thetas: list[Array],
+        thetas: Array,
         has_folds: bool,
     ) -> float:
         """The share of the linear model that does best on held-out rows."""
-        counts = validation.groups[:, 1]
-        rows = validation.data[
-            np.concatenate([first + np.arange(n) for first, n in validation.groups])
-        ]
-        spans, values = (
-            np.stack([np.cumsum(counts) - counts, counts], axis=1),
-            dict(zip(problem.parameters, thetas, strict=True)),
-        )
-        (net,) = by_group(
-            [problem.prediction], {problem.model.x: rows.x}, values, spans, self.runtime.hardware
-        )
+        validation = validation.of_groups(np.arange(len(thetas)))
+        rows, net = validation.data, validation.predictions(thetas, self.runtime.hardware)
         # On many rows a linear model hardly overfits, so its own training rows judge it fairly.
         is_fair = not has_folds or len(self.data) >= max(_FEW_ROWS, 10 * linear.weights.size)
         linears = (
-            linear if is_fair else self._linear(problem.group(k).data) for k in range(len(counts))
+            linear if is_fair else self._linear(problem.group(k).data) for k in range(len(thetas))
         )
         line = np.concatenate([one(validation.group(k).data.x) for k, one in enumerate(linears)])
         net = net.reshape(line.shape)

@@ -13,12 +13,12 @@ from fitling.solve.guess.single import NowhereFinite, guess
 from fitling.solve.guess.tournament import Tournament
 from fitling.solve.guess.twins import align_twins
 from fitling.solve.least_squares import LeastSquares
-from fitling.solve.misfit import diagnose
+from fitling.solve.misfit import FAR_LARGER, misfits, variations
 from fitling.solve.plan import Plan, Request
 from fitling.solve.shared import Sharing
 from fitling.solve.solution import Solution, Status, is_converged
 
-_PILOTS = 3
+_PILOTS, _SAMPLE = 3, 8
 _CANDIDATES_IN_A_ROUND, _MOST_TRIES, _FIRST_SUSPECTS = 300_000, 5, 32
 
 
@@ -29,7 +29,7 @@ def solve_groups(solver: LeastSquares, known: Array, plan: Plan, request: Reques
     if not solver.residuals.is_linear:
         if plan.searches_again:
             groups.search_again(suspects_all=bool(np.isnan(known).any()))
-        slack = 1e-5 * groups.losses + 1e-14 * groups.diagnosis.variation
+        slack = 1e-5 * groups.losses + 1e-14 * groups.variations
         align_twins(
             groups.tournament,
             groups.thetas,
@@ -41,9 +41,8 @@ def solve_groups(solver: LeastSquares, known: Array, plan: Plan, request: Reques
         return Sharing(solver, groups.thetas).solve()
     is_unchanged = np.array_equal(thetas, groups.thetas)
     solution = solver.finish(groups.searches if is_unchanged else solver.iterate(groups.thetas))
-    solution.misfits = groups.diagnosis.misfits
     solution.statuses[
-        (solution.misfits > 0) & groups.is_unconfirmed & is_converged(solution.statuses)
+        (groups.misfits > 0) & groups.is_unconfirmed & is_converged(solution.statuses)
     ] = Status.POOR
     return solution
 
@@ -70,10 +69,30 @@ class _Groups:
             )[0]
         self.searches = solver.iterate(starts)
         self.thetas, self.losses = self.searches.theta.copy(), self.searches.loss.copy()
-        self.diagnosis = diagnose(
-            self.problem, self.thetas, solver.runtime.hardware, absolute_sigma
-        )
+        self.variations, self.misfits = variations(self.problem), np.zeros(len(starts))
         self.is_unconfirmed = np.zeros(len(starts), bool)
+
+    def _examine(self, groups: Array) -> None:
+        if len(groups):
+            hardware, some = self.solver.runtime.hardware, self.problem.of_groups(groups)
+            self.misfits[groups] = misfits(
+                some, self.thetas[groups], hardware, self.absolute_sigma, len(self.thetas)
+            )
+
+    def _examine_the_likely(self) -> None:
+        """A poor fit stands out by its loss, unless most are poor, and then a sample shows it."""
+        self._examine(
+            sample := self.rng.choice(
+                len(self.thetas), min(len(self.thetas), _SAMPLE), replace=False
+            )
+        )
+        squares, shares = self.losses / self.problem.points, self._shares
+        stands_out = (squares > FAR_LARGER * np.median(squares)) | (
+            shares > FAR_LARGER**2 * np.median(shares)
+        )
+        is_likely = stands_out | self.misfits.any()
+        is_likely[sample] = False
+        self._examine(self.everyone[is_likely])
 
     def _pilots(self, known: Array) -> list[Array]:
         points, found = self.problem.points, list[Array]()
@@ -96,7 +115,11 @@ class _Groups:
 
     @property
     def _shares(self) -> Array:
-        return np.nan_to_num(self.diagnosis.unexplained, nan=1e300)
+        """Each group's loss as a share of its variation."""
+        with np.errstate(all="ignore"):
+            return np.where(
+                self.variations > 0, np.nan_to_num(self.losses / self.variations, posinf=1e300), 0
+            )
 
     def typical(self) -> int:
         """A group that is fitted better than most."""
@@ -106,11 +129,12 @@ class _Groups:
         return int(np.argpartition(shares, len(shares) // 10)[len(shares) // 10])
 
     def _is_doubtful(self) -> Array:
-        return self.diagnosis.is_doubtful | (self._shares > max(3 * np.median(self._shares), 0.05))
+        return (self.misfits > 0) | (self._shares > np.clip(3 * np.median(self._shares), 0.05, 0.5))
 
     @np.errstate(all="ignore")
     def search_again(self, suspects_all: bool) -> None:
         """Searches where the fit is doubtful, in growing rounds for as long as any round gains."""
+        self._examine_the_likely()
         pending = self.everyone[suspects_all | self._is_doubtful() | ~self.searches.has_arrived]
         size, tries = (
             len(pending) if suspects_all else _FIRST_SUSPECTS,
@@ -150,14 +174,12 @@ class _Groups:
                         ),
                     ),
                 )
-            self.diagnosis = diagnose(
-                self.problem, self.thetas, self.solver.runtime.hardware, self.absolute_sigma
-            )
+            self._examine(suspects[self.losses[suspects] < before])
             tries[suspects] += 1
             is_odd = (
                 (self._shares > 2 * np.median(self._shares))
                 | (self._is_doubtful() & (tries < 2))
-                | self.is_unconfirmed & (self.diagnosis.misfits > 0)
+                | self.is_unconfirmed & (self.misfits > 0)
             )
             pending = pending[(tries[pending] == 0) | (is_odd & (tries < _MOST_TRIES))[pending]]
             if (

@@ -9,12 +9,13 @@ import numpy as np
 
 from fitling.errors import FitlingError
 from fitling.graph.node import Array
+from fitling.losses.baseline import is_no_better_than_constant
 from fitling.losses.problem import DataProblem
 from fitling.solve.guess.candidates import drawer
 from fitling.solve.guess.optima import Guess, distinct, plainest
 from fitling.solve.guess.tournament import Tournament
 from fitling.solve.least_squares import LeastSquares
-from fitling.solve.misfit import diagnose
+from fitling.solve.misfit import misfits
 from fitling.solve.plan import Plan, Request
 from fitling.solve.residuals import Residuals
 from fitling.solve.runtime import Runtime
@@ -36,6 +37,8 @@ def solve_one(solver: LeastSquares, known: Array, plan: Plan, request: Request) 
     """From the known values, with NaN for the others. If those lead astray, from a search too."""
     problem, runtime, is_given = solver.problem, solver.runtime, ~np.isnan(known)
 
+    may_search = is_given.any() and plan.searches_again
+
     def solved(found: Guess) -> tuple[Solution, bool]:
         solution = solver.solve(found.theta[None])
         solution.rival, solution.twin = found.rival, found.twin
@@ -51,13 +54,17 @@ def solve_one(solver: LeastSquares, known: Array, plan: Plan, request: Request) 
         is_open = solution.status is Status.UNDETERMINED or is_vague(solution.thetas[0], errors)
         if request.trusts_start:
             return solution, is_open
-        diagnosis = diagnose(problem, solution.thetas, runtime.hardware, request.absolute_sigma)
-        solution.misfits = diagnosis.misfits
-        return solution, is_open or diagnosis.is_doubtful[0]
+        solution.misfits = misfits(
+            problem, solution.thetas, runtime.hardware, request.absolute_sigma
+        )
+        # A feature that is only a few points wide passes for noise, but leaves y unexplained.
+        return solution, is_open or solution.misfits[0] > 0 or (
+            may_search and is_no_better_than_constant(problem, 2 * solution.losses[0])
+        )
 
     found = Guess(known) if is_given.all() else guess(problem, known, runtime)
     (solution, is_doubtful), is_confirmed = solved(found), found.is_confirmed
-    if is_doubtful and is_given.any() and plan.searches_again:
+    if is_doubtful and may_search:
         found = guess(problem, known, runtime, near=solution.thetas[0])
         (other, _), loss = solved(found), solution.losses[0]
         other.finished()
