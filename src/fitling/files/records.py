@@ -47,9 +47,7 @@ def _is_a(value: Any, annotation: Any) -> bool:
     if getattr(kind, "__value__", None) or kind is np.ndarray:
         return isinstance(value, np.ndarray) and value.dtype.kind in "bif"
     if kind in (int, float):
-        return (
-            isinstance(value, kind | int | np.integer)
-            and not abs(value) > 2**62
-            or (kind is float and isinstance(value, float))
+        return (isinstance(value, kind | int | np.integer) and not abs(value) > 2**62) or (
+            kind is float and isinstance(value, float)
         )
     return kind is Any or isinstance(value, kind)

@@ -15,7 +15,7 @@ from fitling.graph.node import Array, Node, constant, downstream, in_order, subs
 from fitling.graph.recurrence import scan
 from fitling.graph.reductions import contract
 from fitling.graph.traced import Traced
-from fitling.graph.views import unviewed, with_rank
+from fitling.graph.views import View, assemble, unviewed, with_rank
 from fitling.losses.problem import DataProblem
 
 _MOST_ROWS, _MOST_NUMBERS = 10_000, 2**22
@@ -70,10 +70,32 @@ def _layers_in(
             continue
         for side in (0, 1):
             weights, factor = node.inputs[side], node.inputs[1 - side]
-            if unviewed(weights) in free and factor.per_example and factor not in varying:
-                (values,) = evaluate([factor], data)
-                if np.isfinite(values).all():
-                    yield _layer(node, side, values, _bias_of(node, sums, free))
+            if (
+                unviewed(weights) in free
+                and (values := _raw_values(factor, varying, data)) is not None
+            ):
+                yield _layer(node, side, values, _bias_of(node, sums, free))
+
+
+def _raw_values(factor: Node, varying: set[Node], data: Mapping[Node, Array]) -> Array | None:
+    """If the data reach the factor unweighted, as through a skip connection, its likely values."""
+    pending, learnt, has_data = [factor], [], False
+    for node in pending:
+        if node not in varying:
+            has_data |= node.per_example
+        elif node.op in (ew.add, ew.subtract, assemble) or isinstance(node.op, View):
+            pending += [source for source in node.inputs if source not in pending]
+        else:
+            learnt.append(node)
+    if not (has_data and data):
+        return None
+    rng, rows = np.random.default_rng(0), len(next(iter(data.values())))
+    noise = {
+        node: rng.normal(size=(rows, *node.shape)) if node.per_example else np.zeros(node.shape)
+        for node in learnt
+    }
+    (values,) = evaluate([factor], {**data, **noise})
+    return values if np.isfinite(values).all() else None
 
 
 def _bias_of(node: Node, sums: Mapping[Node, Node], free: Sequence[Node]) -> Node | None:
@@ -95,7 +117,11 @@ def _layer(product: Node, side: int, values: Array, bias: Node | None) -> InputL
     else:
         lengths = with_rank(view, product.ndim).shape[product.ndim - factor.ndim :]
         positions = [k for k, length in enumerate(lengths) if length == 1]
-    columns = Standardizer.of(values, (0, *(k + 1 for k in positions)))
+    # The median keeps the zeros that pad a signal's ends from counting as its variation.
+    own_columns = Standardizer.of(values)
+    columns = Standardizer(*(np.median(part, positions) for part in vars(own_columns).values()))
+    if not columns.deviation.all():
+        columns = Standardizer.of(values, (0, *(k + 1 for k in positions)))
 
     def with_factor(statistic: Array) -> Node:
         stretched = np.broadcast_to(np.expand_dims(statistic, positions), factor.shape)

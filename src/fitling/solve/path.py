@@ -69,10 +69,13 @@ def _by_least_squares(
 ) -> Solution:
     known = problem.vector_of(given, np.nan)
     if np.isnan(known).any() and not plan.guesses:
-        one = problem.sample(10_000)
-        known = random_starts(
-            one, given, plan, Scaling.for_gradients(one, given, plan.is_block), runtime.seed
-        )[0]
+        # Too many to search for. A descent on a sample finds a start that is better than random.
+        rough = Request(batch_size=32, is_block=plan.is_block)
+        known = (
+            solve(problem.group(0).sample(10_000), given, rough, runtime.aside())[1]
+            .finished()
+            .thetas[0]
+        )
     scaling = Scaling.for_least_squares(problem)
     problem, known = scaling.applied(problem), known / scaling.vector
     solver = LeastSquares(problem, runtime, plan.updates)

@@ -144,8 +144,7 @@ def plan_for(
     problem: Problem, given: Collection[Node], request: Request, has_checkpoint: bool = False
 ) -> Plan:
     """`given` names the parameters that have a start."""
-    is_complete = len(given) == len(problem.parameters)
-    network = _why_a_network(problem, request, has_start=is_complete)
+    network = _why_a_network(problem, given, request)
     method, why = _method(problem, request, network)
     _check_suits(method, problem, request)
     plan = Plan(
@@ -176,20 +175,29 @@ def _chosen(plan: Plan, **choices: tuple[str, str]) -> Plan:
     )
 
 
-def _why_a_network(problem: Problem, request: Request, has_start: bool) -> str | None:
-    if not isinstance(problem, DataProblem) or problem.spans is not None and not request.is_block:
-        return None
+def _why_a_network(problem: Problem, given: Collection[Node], request: Request) -> str | None:
     if request.is_block:
         return "the model is a block"
+    if not isinstance(problem, DataProblem) or problem.spans is not None:
+        return None
     if problem.has_dropout:
         return "the model has dropout"
     if problem.size > MOST_PARAMETERS:
         return f"the model has over {MOST_PARAMETERS:,} parameters"
     # A handful of neurons is a formula like any other, if the data can determine them.
-    if problem.size > min(MOST_COMPILED_PARAMETERS, problem.points[0]):
-        is_layered = has_hidden_layer(problem) or (has_neurons(problem) and not has_start)
-        return "the model has a hidden layer" if is_layered else None
+    if problem.size <= min(MOST_COMPILED_PARAMETERS, problem.points[0]):
+        return None
+    unknown = _nonlinear_size(problem, but=given)
+    if has_hidden_layer(problem) or (unknown and has_neurons(problem)):
+        return "the model has a hidden layer"
+    if unknown > _MOST_SEARCHED:
+        return f"{unknown} parameters are too many to search for; for least squares, give a start"
     return None
+
+
+def _nonlinear_size(problem: DataProblem, but: Collection[Node] = ()) -> int:
+    linear = linear_parameters(problem.prediction, problem.parameters)
+    return sum(p.size for p in problem.parameters if p not in linear and p not in but)
 
 
 def _method(problem: Problem, request: Request, network: str | None) -> tuple[Method, str]:
@@ -239,16 +247,17 @@ def _check_suits(method: Method, problem: Problem, request: Request) -> None:
 def _with_start(
     plan: Plan, problem: Problem, given: Collection[Node], request: Request, network: str | None
 ) -> Plan:
-    is_exact, nonlinear, is_searchable = (
-        isinstance(request.optimizer, Optimizer),
-        problem.size,
-        False,
-    )
+    is_exact, nonlinear, is_searchable = isinstance(request.optimizer, Optimizer), 0, False
     if isinstance(problem, DataProblem) and not (network or is_exact):
-        linear = linear_parameters(problem.prediction, problem.parameters)
-        nonlinear -= sum(parameter.size for parameter in linear)
-        has_points = problem.spans is not None or problem.points[0] >= problem.size
-        is_searchable = problem.is_regression and has_points and nonlinear <= _MOST_SEARCHED
+        nonlinear, has_points = (
+            _nonlinear_size(problem),
+            problem.spans is not None or problem.points[0] >= problem.size,
+        )
+        is_searchable = (
+            problem.is_regression
+            and has_points
+            and _nonlinear_size(problem, given) <= _MOST_SEARCHED
+        )
     missing = [p.attrs[0] for p in problem.parameters if p not in given]
     which = f"you gave none for {text.listed(missing)}" if given else "you gave none"
     if not missing:
@@ -256,9 +265,9 @@ def _with_start(
     elif is_searchable:
         start = ("guessed", which) if nonlinear else ("solved for", "the model is linear in θ")
     else:
-        start = "random", which
+        start = "trained briefly" if plan.method is Method.LEAST_SQUARES else "random", which
     is_free = plan.method is Method.LEAST_SQUARES and not (request.optimizer or plan.updates)
-    searches_again = is_searchable and is_free and bool(nonlinear)
+    searches_again = is_searchable and is_free and 0 < nonlinear <= _MOST_SEARCHED
     is_scaled = plan.method is not Method.LEAST_SQUARES and not (is_exact or request.tuning)
     plan = replace(
         plan,

@@ -141,7 +141,7 @@ def _output_scales(problem: DataProblem) -> dict[Node, Array]:
     data, output = problem.data.sample(10_000), problem.prediction
     deviation = Standardizer.of(data.y).deviation
     deviation = np.where(deviation > 0, deviation, deviation.max() or 1)
-    last = linear_parameters(output, reversed(problem.parameters))
+    last = linear_parameters(output, problem.parameters[::-1])
     rng = np.random.default_rng(0)
     given = {p: rng.uniform(-0.1, 0.2, p.shape) for p in problem.parameters} | {
         problem.model.x: data.x[:16]

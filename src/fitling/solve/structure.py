@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,7 +21,8 @@ from fitling.losses.problem import DataProblem
 _ACTIVATIONS = (ew.maximum, transcendental.tanh, transcendental.expit)
 
 
-def linear_parameters(prediction: Node, parameters: Iterable[Node]) -> list[Node]:
+@functools.lru_cache(maxsize=16)
+def linear_parameters(prediction: Node, parameters: tuple[Node, ...]) -> list[Node]:
     """Parameters that enter jointly linearly, so can be solved for. In a*b*x only the first does."""
     order, linear = in_order([prediction]), list[Node]()
     for parameter in parameters:
@@ -68,7 +70,7 @@ def embeddings(problem: DataProblem) -> list[Node]:
 
 def has_hidden_layer(problem: DataProblem) -> bool:
     """Whether a matrix of weights makes values that other parameters then take further."""
-    matrices = [p for p in problem.parameters if p.ndim > 1]
+    matrices = tuple(p for p in problem.parameters if p.ndim > 1)
     linear, order = linear_parameters(problem.prediction, matrices), in_order([problem.prediction])
     layers = [n for n in order if n.op in (contract, take, scan) and n.per_example]
     weights = {unviewed(source) for layer in layers for source in layer.inputs}
