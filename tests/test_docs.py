@@ -1,7 +1,9 @@
+import doctest
 import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fitling as fl
@@ -28,3 +30,12 @@ def test_the_reference_names_everything_public():
     reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
 
     assert [name for name in fl.__all__ if not re.search(rf"`(fl\.)?{name}\b", reference)] == []
+
+
+@pytest.mark.parametrize("name", fl.__all__)
+def test_every_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = getattr(fl, name).__doc__
+    example = doctest.DocTestParser().get_doctest(text, {"fl": fl, "np": np}, name, None, 0)
+    failed, tried = doctest.DocTestRunner().run(example)
+    assert tried > failed == 0

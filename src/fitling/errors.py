@@ -7,7 +7,16 @@ from collections.abc import Iterable
 
 
 class FitlingError(ValueError):
-    """Fitling refuses an input. The text names the cause and the cure."""
+    """Fitling refuses an input. The text names the cause and the cure.
+
+    Examples
+    --------
+    >>> try:
+    ...     fl.fit("a * x", [1, 2, 3], [1, 2])
+    ... except fl.FitlingError as error:
+    ...     print(str(error)[:46])
+    The lengths differ: x has 3 rows, but y has 2.
+    """
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -45,9 +45,8 @@ class Constraints:
         check_names(self.fixed, list(start), "fixed")
         values = {}
         for name, value in self.fixed.items():
-            values[name] = _numbers(
-                value, start[name].shape or np.shape(value), f"The fixed value of {name}"
-            )
+            shape = start[name].shape or np.shape(value)
+            values[name] = _numbers(value, shape, f"The fixed value of {name}")
             if not np.isfinite(values[name]).all():
                 raise FitlingError(f"The fixed value of {name} is not finite.")
         if len(values) == len(start):
@@ -69,9 +68,7 @@ def given_values(problem: Problem, start: Start) -> dict[Node, Array]:
 def check_traced(recipe: Recipe, problem: DataProblem, theta: Mapping[str, Array]) -> None:
     """Refuses an answer at which the graphs differ from real calls of the user's functions."""
     model, data = problem.model, problem.data[rows_to_compare(problem.data.x)]
-    inputs = {model.x: data.x} | {
-        p: np.asarray(theta[name], p.dtype) for name, p in model.parameters.items()
-    }
+    inputs = {model.x: data.x} | {p: theta[name] for name, p in model.parameters.items()}
     if recipe.text is None:
         check_faithful(recipe.function, model.output, inputs)
     if problem.loss.targets == "any":
@@ -83,10 +80,8 @@ def _limits(
 ) -> tuple[Array, Array]:
     if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
         raise FitlingError(f"The bounds of {name} are a pair (lower, upper), not {pair!r}.")
-    lower, upper = (
-        _numbers(none if limit is None else limit, start.shape, f"A bound of {name}")
-        for limit, none in zip(pair, (-np.inf, np.inf), strict=True)
-    )
+    given = -np.inf if pair[0] is None else pair[0], np.inf if pair[1] is None else pair[1]
+    lower, upper = (_numbers(limit, start.shape, f"A bound of {name}") for limit in given)
     if not np.all(lower < upper):
         raise FitlingError(
             f"The lower bound of {name} must be below its upper one. To hold it, use fixed."

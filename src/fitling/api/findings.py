@@ -37,11 +37,11 @@ class Findings:
     history: dict[str, Array]
     plan: Plan
     engine: str
-    loss_name: str
     rows: int
-    fixed: list[str]
-    _predictor: Predictor | None
-    _uncertainty: Uncertainty | None
+    loss_name: str = "minimum"
+    fixed: list[str] = field(default_factory=list)
+    _predictor: Predictor | None = None
+    _uncertainty: Uncertainty | None = None
     _targets: str = "any"
     _path: Array | None = None
     _sample: DataProblem | None = None
@@ -70,11 +70,15 @@ class Findings:
         return np.concatenate([np.ravel(value) for value in self.params.values()])
 
     @property
+    def size(self) -> int:
+        """How many numbers were fitted."""
+        return sum(np.size(value) for name, value in self.params.items() if name not in self.fixed)
+
+    @property
     def covariance(self) -> Array:
         """In the order of `vector`. What the data do not determine is infinite."""
-        is_free = np.concatenate(
-            [np.full(np.size(v), k not in self.fixed) for k, v in self.params.items()]
-        )
+        sizes = list(map(np.size, self.params.values()))
+        is_free = np.repeat([name not in self.fixed for name in self.params], sizes)
         covariance = np.zeros((len(is_free), len(is_free)))
         covariance[np.ix_(is_free, is_free)] = self.known_uncertainty().covariance
         return covariance
@@ -103,13 +107,12 @@ class Findings:
     def band(
         self, x: ArrayLike, level: float = 0.95, prediction: bool = False
     ) -> tuple[Array, Array]:
-        """The lower and upper edge of where the true curve lies, or with `prediction` a new point."""
+        """The low and high edges of where the true curve lies, or with `prediction` a new point."""
         if not 0 < level < 1:
             raise FitlingError(f"level is a probability such as 0.95, not {level}.")
         uncertainty, centre = self.known_uncertainty(), self.predict(x)
-        error = bands.curve_error(self.known_predictor(), self.fixed, uncertainty, x).reshape(
-            np.shape(centre)
-        )
+        error = bands.curve_error(self.known_predictor(), self.fixed, uncertainty, x)
+        error = error.reshape(np.shape(centre))
         if self._targets == "counts":
             return bands.band_of_counts(centre, error, level, prediction)
         return bands.band_of_numbers(centre, error, uncertainty, level, prediction)
@@ -128,9 +131,8 @@ class Findings:
                 continue
             for index, value in np.ndenumerate(values):
                 error = float(np.asarray(errors[name])[index]) if errors else 0.0
-                said = (
-                    "fixed" if name in self.fixed else f"{error:.3g}".replace("inf", "undetermined")
-                )
+                said = "undetermined" if np.isinf(error) else f"{error:.3g}"
+                said = "fixed" if name in self.fixed else said
                 rows.append([element_name(name, index), text.to_its_error(value, error), said])
         return rows if errors else [row[:2] for row in rows]
 

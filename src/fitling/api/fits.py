@@ -17,7 +17,7 @@ from fitling.data.groups import groups_of
 from fitling.errors import FitlingError, suggest
 from fitling.files import model_file
 from fitling.files.atomic import PathLike
-from fitling.files.records import Record, built, checked
+from fitling.files.records import Record, checked
 from fitling.graph.node import Array
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import DataProblem
@@ -41,7 +41,14 @@ class NoSuchGroup(FitlingError, LookupError):
 
 @dataclass(repr=False, eq=False)
 class Fits:
-    """A fit for each group. `params["k"]` has a value for each; `fits[group]` is a `Fit`."""
+    """A fit for each group. `params["k"]` has a value for each; `fits[group]` is a `Fit`.
+
+    Examples
+    --------
+    >>> fits = fl.fit_many("k * x", [1, 2, 1], [2, 4, np.nan], by=["a", "a", "b"])
+    >>> fits.status.tolist(), round(fits["a"].params["k"], 6)
+    (['converged', 'no points'], 2.0)
+    """
 
     groups: list[Hashable]
     points: Array
@@ -60,9 +67,7 @@ class Fits:
 
     @functools.cached_property
     def stderr(self) -> dict[str, Array]:
-        errors = (
-            self._uncertainty.errors if self._uncertainty else np.full_like(self._thetas, np.nan)
-        )
+        errors = self._uncertainty.errors if self._uncertainty else self._thetas * np.nan
         return self._template.by_name(errors, dict.fromkeys(self._template.fixed, 0.0))
 
     @property
@@ -119,18 +124,9 @@ class Fits:
             for index in np.ndindex(estimates.shape[1:]):
                 values[element_name(name, index)] = estimates[:, *index]
                 values[f"{element_name(name, index)}_stderr"] = self.stderr[name][:, *index]
-        group, loss, points, converged, status = (
-            f"fit_{name}" if name in values else name
-            for name in ("group", "loss", "points", "converged", "status")
-        )
-        return {
-            group: self.groups,
-            **values,
-            loss: self.loss,
-            points: self.points,
-            converged: self.converged,
-            status: self.status,
-        }
+        about = {name: getattr(self, name) for name in ("loss", "points", "converged", "status")}
+        group, *others = (f"fit_{name}" if name in values else name for name in ("group", *about))
+        return {group: self.groups, **values, **dict(zip(others, about.values(), strict=True))}
 
     def table(self) -> pandas.DataFrame:
         """A row for each group: its parameters, their standard errors, and its status."""
@@ -180,17 +176,12 @@ class Fits:
 
     def _first_rows(self, most: int | None) -> tuple[str, list[list[Any]], str]:
         """A heading, the top of the table as text, and a line about the rest."""
-        columns = {
-            name: column[:most] for name, column in self._columns().items() if name != "converged"
-        }
+        columns = {k: column[:most] for k, column in self._columns().items() if k != "converged"}
         cells = zip(*columns.values(), strict=True)
         rows = [[text.figure(c, 6) if isinstance(c, float) else c for c in row] for row in cells]
-        heading = f"{len(self):,} fits, of which {self.converged.sum():,} converged ({self.engine} engine)"
-        return (
-            heading,
-            [list(columns), *rows],
-            f"... and {len(self) - len(rows):,} more." * (len(rows) < len(self)),
-        )
+        heading = f"{len(self):,} fits, of which {self.converged.sum():,} converged"
+        rest = f"... and {len(self) - len(rows):,} more." * (len(rows) < len(self))
+        return f"{heading} ({self.engine} engine)", [list(columns), *rows], rest
 
     def summary(self, most_rows: int | None = None) -> str:
         heading, rows, rest = self._first_rows(most_rows)
@@ -221,28 +212,14 @@ class Fits:
 
     @classmethod
     def from_record(cls, record: Record) -> Fits:
-        groups, template = (
-            checked("groups", record["groups"], list[str | float]),
-            Fit.from_record(record["template"]),
-        )
-        points, codes, thetas, losses = (
-            checked(name, record[name], Array)
-            for name in ("points", "statuses", "thetas", "losses")
-        )
-        if {points.shape, codes.shape, losses.shape} != {(len(groups),)} or thetas.shape != (
-            len(groups),
-            template.free_size,
-        ):
+        groups = checked("groups", record["groups"], list[str | float])
+        template = Fit.from_record(record["template"])
+        names, count, size = ("points", "statuses", "thetas", "losses"), len(groups), template.size
+        points, codes, thetas, losses = (checked(name, record[name], Array) for name in names)
+        if {points.shape, codes.shape, losses.shape} != {(count,)} or thetas.shape != (count, size):
             raise FitlingError("the arrays do not suit the groups")
-        if (
-            uncertainty := None
-            if record["uncertainty"] is None
-            else built(Uncertainty, record["uncertainty"])
-        ):
-            uncertainty.check_shapes((len(groups),), template.free_size)
+        uncertainty = Uncertainty.from_record(record["uncertainty"], (count,), size)
         return cls(groups, points, _STATUSES[codes], thetas, losses, uncertainty, template)
 
     def __getstate__(self) -> dict[str, object]:
-        return {field.name: getattr(self, field.name) for field in fields(self)} | {
-            "_problem": None
-        }
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "_problem"}

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from fitling.api.arguments import Bounds, Constraints, Fixed, check_traced, given_values
 from fitling.api.result import Fit
-from fitling.data.examples import as_numbers, by_name, check_indexes
+from fitling.data.examples import by_name, check_indexes
 from fitling.data.rows import Data
 from fitling.data.standardize import needs_float64
 from fitling.engines import Hardware
@@ -20,11 +20,10 @@ from fitling.errors import FitlingError
 from fitling.files.atomic import PathLike
 from fitling.graph.node import FLOAT32, FLOAT64, constant
 from fitling.graph.traced import Tensor
-from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.criterion import Criterion
 from fitling.losses.loss import mse_loss
 from fitling.losses.objective import Objective, problem_of
-from fitling.losses.problem import DataProblem, Problem
+from fitling.losses.problem import Problem
 from fitling.models.faithful import check_faithful
 from fitling.models.model import ModelLike, Recipe
 from fitling.models.parameters import Start, Theta, plain_value, positional
@@ -32,7 +31,7 @@ from fitling.models.predictor import Predictor
 from fitling.report.progress import progress_bar
 from fitling.solve.optimizers import AnyOptimizer
 from fitling.solve.path import solve
-from fitling.solve.plan import Request
+from fitling.solve.request import Request
 from fitling.solve.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -63,24 +62,50 @@ def fit(
     checkpoint: PathLike | None = None,
     client: Client | None = None,
 ) -> Fit:
-    """Finds the θ at which `model(x, *theta)` is closest to y."""
-    runtime = Runtime(Hardware(engine, threads, client), seed, checkpoint)
+    """Finds the θ at which `model(x, *theta)` is closest to y.
+
+    Parameters
+    ----------
+    model : function, Block or str
+        A NumPy function `f(x, *theta)` of one example, a block, or a formula.
+    x, y : array_like
+        One example in each row. What is masked is left out.
+    theta : list or dict, optional
+        Starting values. Fitling guesses what they leave out; `unknown` gives only a shape.
+    loss : Loss
+    optimizer, epochs, updates, batch_size : optional
+        Given an optimizer and a length, Fitling does exactly that. It chooses what is left out.
+    weights, sigma, absolute_sigma : optional
+        A weight for each example's loss; or each point's uncertainty, as in SciPy.
+    bounds, fixed : dict, optional
+        By name, as in `{"k": (0, np.inf)}` and `{"c": 0}`.
+    validation : float or (x, y), optional
+        A share of the rows, or other rows. A descent returns the θ that does best on them.
+    seed, engine, threads, progress, checkpoint, client : optional
+        How it runs: see docs/scale.md.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> fit = fl.fit(lambda x, a, k: a * np.exp(-k * x), [0, 1, 2, 3], [8, 4, 2, 1])
+    >>> round(fit.params["k"], 4), fit.converged
+    (0.6931, True)
+    """
+    runtime = Runtime(Hardware(engine, threads, client), seed)
     constraints = Constraints(bounds, fixed)
     recipe = Recipe.of(model, x, theta, constraints.names)
-    request = Request(optimizer, epochs, updates, batch_size, None, absolute_sigma, recipe.is_block)
+    request = Request(optimizer, epochs, updates, batch_size, checkpoint)
+    request = replace(request, absolute_sigma=absolute_sigma, is_block=recipe.is_block)
     check_indexes({"x": x, "y": y, "weights": weights, "sigma": sigma})
+    # With no optimizer, a block computes in float32 only if that keeps the data's detail.
+    may_widen = recipe.dtype == FLOAT32 and optimizer is None
+    has_wide_x = may_widen and getattr(x, "dtype", None) != FLOAT32
     inputs = by_name(x, recipe.columns)
-    is_precision_free = recipe.dtype == FLOAT32 and optimizer is None
-    if is_precision_free:
-        inputs = (
-            as_numbers(inputs, "x", FLOAT32 if getattr(x, "dtype", None) == FLOAT32 else FLOAT64)
-            if not np.ma.isMaskedArray(inputs)
-            else inputs
-        )
-        if needs_float64(as_numbers(y, "y")) or needs_float64(
-            np.ma.filled(inputs, np.nan) if inputs.dtype.kind == "f" else as_numbers(inputs, "x")
-        ):
-            recipe = replace(recipe, dtype=FLOAT64)
+    if may_widen and (needs_float64(y, "y") or needs_float64(inputs, "x")):
+        recipe = replace(recipe, dtype=FLOAT64)
     data = Data.of(recipe.dtype, inputs, y, weights, sigma)
     problem, start = constraints.problem_of(recipe, theta, loss, data)
     if isinstance(validation, float | np.floating):
@@ -93,11 +118,9 @@ def fit(
     elif validation is not None:
         raise FitlingError("validation is a share of the rows, such as 0.2, or a pair (x, y).")
     found = _fitted(problem, start, request, runtime, progress)
-    check_traced(recipe, problem, found.known_predictor().theta)
-    if is_precision_free and getattr(x, "dtype", None) != FLOAT32:
-        found._predictor = Predictor(
-            problem.model.in_float64(), found.known_predictor().theta, runtime.hardware
-        )
+    check_traced(recipe, problem, values := found.known_predictor().theta)
+    if has_wide_x:
+        found._predictor = Predictor(problem.model.in_float64(), values, runtime.hardware)
     return found
 
 
@@ -107,54 +130,49 @@ def minimize(
     optimizer: AnyOptimizer | None = None,
     **options: Any,
 ) -> Fit:
-    """Improves θ on an objective, or on any plain function `f(*theta)` that returns a number."""
+    """Improves θ on an objective `loss(model)(x, y)`, or on a function `f(*theta)` of one value.
+
+    The options are those of `fit`, less the ones about data where there are none.
+
+    Examples
+    --------
+    >>> round(fl.minimize(lambda a, b: (a - b) ** 2, fixed={"b": 4}).params["a"], 6)
+    4.0
+    """
     if isinstance(objective, Objective):
         options = {"loss": objective.loss, "weights": objective.weights, **options}
         return fit(objective.model, objective.x, objective.y, theta, optimizer=optimizer, **options)
-    if unused := sorted(options.keys() - {*_RUNNING, "bounds", "fixed", "epochs", "updates"}):
-        raise FitlingError(
-            f"minimize takes no {unused[0]} for a plain function, which has no data."
-        )
-    engine, threads, seed, checkpoint, progress = map(options.get, _RUNNING, _RUNNING.values())
-    constraints = Constraints(options.get("bounds"), options.get("fixed"))
-    function = positional(
-        objective, [*constraints.names, *(theta if isinstance(theta, dict) else ())]
-    )
+    return _minimum_of(objective, theta, optimizer, **options)
+
+
+def _minimum_of(
+    function: Callable[..., Tensor], theta: Theta, optimizer: AnyOptimizer | None, **options: Any
+) -> Fit:
+    take = options.pop
+    constraints = Constraints(take("bounds", None), take("fixed", None))
+    progress = take("progress", None)
+    runtime = Runtime(Hardware(take("engine", "auto"), take("threads", None)), take("seed", 0))
+    if unused := sorted(options.keys() - {"epochs", "updates", "checkpoint"}):
+        raise FitlingError(f"minimize takes no {unused[0]} for a function that has no data.")
+    function = positional(function, [*constraints.names, *(theta if type(theta) is dict else ())])
     whole, start = problem_of(function, theta, constraints.fixed)
     start, fixed = constraints.with_fixed(start)
-    constants = {
-        p: constant(fixed[p.attrs[0]], p.dtype) for p in whole.parameters if p.attrs[0] in fixed
-    }
-    free = tuple(p for p in whole.parameters if p not in constants)
-    problem = constraints.bounded(replace(whole.substituted(constants), parameters=free), start)
-    request = Request(optimizer, options.get("epochs"), options.get("updates"))
-    found = _fitted(
-        problem, start, request, Runtime(Hardware(engine, threads), seed, checkpoint), progress
-    )
-    found.params = {
-        name: found.params[name] if name not in fixed else plain_value(fixed[name])
-        for name in start
-    }
-    found.fixed = list(fixed)
-    check_faithful(
-        function, whole.term, dict(zip(whole.parameters, map(np.asarray, found.theta), strict=True))
-    )
+    nodes = dict(zip(start, whole.parameters, strict=True))
+    problem = whole.substituted({nodes[name]: constant(v, FLOAT64) for name, v in fixed.items()})
+    problem = replace(problem, parameters=tuple(nodes[name] for name in start if name not in fixed))
+    request = Request(optimizer, **options)
+    found = _fitted(constraints.bounded(problem, start), start, request, runtime, progress)
+    values = {name: np.asarray((found.params | fixed)[name]) for name in start}
+    found.params, found.fixed = {name: plain_value(v) for name, v in values.items()}, list(fixed)
+    check_faithful(function, whole.term, {nodes[name]: value for name, value in values.items()})
     return found
-
-
-_RUNNING = {"engine": "auto", "threads": None, "seed": 0, "checkpoint": None, "progress": None}
 
 
 def _fitted(
     problem: Problem, start: Start, request: Request, runtime: Runtime, progress: bool | None
 ) -> Fit:
     with progress_bar(progress) as show:
-        plan, solution = solve(
-            problem, given_values(problem, start), request, replace(runtime, progress=show)
-        )
-    if is_in_a_job():
-        solution.finished()
-    uncertainty = None
-    if isinstance(problem, DataProblem):
-        uncertainty = Uncertainty.of(problem, solution, request.absolute_sigma, runtime.hardware)
-    return Fit.of(problem, plan, solution, uncertainty and uncertainty[0], runtime.hardware)
+        given = given_values(problem, start)
+        solution = solve(problem, given, request, replace(runtime, progress=show))
+    # A search, or a forecaster, has no way to hand on a θ that is only the one reached so far.
+    return Fit.of(problem, solution.finished() if is_in_a_job() else solution, runtime.hardware)

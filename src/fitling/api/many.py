@@ -22,7 +22,7 @@ from fitling.losses.loss import mse_loss
 from fitling.models.model import ModelLike, Recipe
 from fitling.models.parameters import Theta, check_names
 from fitling.solve.path import solve
-from fitling.solve.plan import Request, plan_for
+from fitling.solve.request import Request
 from fitling.solve.runtime import Runtime
 from fitling.solve.solution import Solution, Status, statuses_of
 
@@ -49,83 +49,61 @@ def fit_many(
     threads: int | None = None,
     client: Client | None = None,
 ) -> Fits:
-    """Fits the model to each row of y or, with `by`, to each group of rows of a long table."""
-    runtime, constraints = (
-        Runtime(Hardware(engine, threads, client), seed),
-        Constraints(bounds, fixed),
-    )
+    """Fits the model to each row of y or, with `by`, to each group of rows of a long table.
+
+    Cells that are NaN or masked are left out. A group that cannot be fitted gets NaN and a
+    status, and stops nothing. The arguments not listed here are those of `fit`.
+
+    Parameters
+    ----------
+    by : array_like or str, optional
+        Each row's group, or the name of the column of x that holds it.
+    shared : list of str
+        The parameters that take one value for all groups.
+
+    Examples
+    --------
+    >>> fl.fit_many("k * x", [1, 2, 3], [[2, 4, 6], [5, 10, 15]]).params["k"].round(6)
+    array([2., 5.])
+    """
+    runtime = Runtime(Hardware(engine, threads, client), seed)
+    constraints, request = Constraints(bounds, fixed), Request(absolute_sigma=absolute_sigma)
     shared = [shared] if isinstance(shared, str) else list(shared or ())
     recipe = Recipe.of(model, x, theta, [*constraints.names, *shared])
-    column = by if isinstance(by, str) else None
-    if column is not None and recipe.text is None and recipe.columns:
-        recipe = replace(recipe, columns=tuple(name for name in recipe.columns if name != column))
-    labels, data, counts, is_faulty = grouped_points(
-        x, by_name(x, recipe.columns), y, by, weights, sigma, recipe.dtype
-    )
-    problem, start = constraints.problem_of(recipe, theta, loss, data)
+    if isinstance(by, str) and recipe.text is None and recipe.columns:
+        recipe = replace(recipe, columns=tuple(name for name in recipe.columns if name != by))
+    points = grouped_points(x, by_name(x, recipe.columns), y, by, weights, sigma, recipe.dtype)
+    whole, start = constraints.problem_of(recipe, theta, loss, points.data)
     check_names(shared, list(start), "shared")
-    problem = replace(problem, shared=[p for p in problem.parameters if p.attrs[0] in shared])
+    nodes = [parameter for parameter in whole.parameters if parameter.attrs[0] in shared]
+    whole, given = replace(whole, spans=points.spans, shared=nodes), given_values(whole, start)
 
-    statuses, own_size = (
-        statuses_of(len(labels), Status.CONVERGED),
-        np.sum(~problem.is_among(problem.shared)),
-    )
-    cells = counts * problem.prediction.size
-    if data.observed is not None:
-        cells = np.bincount(
-            np.repeat(np.arange(len(counts)), counts),
-            data.observed.reshape(len(data), -1).sum(axis=1),
-            len(counts),
-        )
-    statuses[cells < own_size] = Status.TOO_FEW_POINTS
-    statuses[is_faulty], statuses[counts == 0] = Status.BAD_SIGMA_OR_WEIGHT, Status.NO_POINTS
-    is_fitted = statuses == Status.CONVERGED
-    if not is_fitted.all() and is_fitted.any():
-        problem = replace(problem, data=problem.data[np.repeat(is_fitted, counts)])
-    spans = np.stack(
-        [np.cumsum(counts * is_fitted) - counts * is_fitted, counts * is_fitted], axis=1
-    )
-    problem, given = (
-        replace(problem, spans=spans[is_fitted] if is_fitted.any() else spans),
-        given_values(problem, start),
-    )
-    request = Request(absolute_sigma=absolute_sigma)
-    plan, solution, uncertainty = (
-        plan_for(problem, given, request),
-        Solution(np.zeros((1, problem.size)), np.zeros(1), statuses[:1], engine),
-        None,
-    )
-    if is_fitted.any():
-        plan, solution = solve(problem, given, request, runtime)
-        uncertainty = Uncertainty.of(problem, solution, absolute_sigma, runtime.hardware)
-        statuses[is_fitted] = solution.statuses
-    template = Fit.of(problem, plan, solution, None, runtime.hardware)
-    if is_fitted.any():
-        check_traced(recipe, problem.group(0), template.known_predictor().theta)
-    has_theta = is_fitted & (statuses != Status.NOT_FINITE)
+    statuses = statuses_of(len(points.labels), Status.CONVERGED)
+    statuses[points.cells < np.sum(~whole.is_among(nodes))] = Status.TOO_FEW_POINTS
+    statuses[points.is_faulty] = Status.BAD_SIGMA_OR_WEIGHT
+    statuses[points.cells == 0] = Status.NO_POINTS
+    fitted = np.flatnonzero(statuses == Status.CONVERGED)
+    problem = whole.of_groups(fitted) if 0 < len(fitted) < len(statuses) else whole
+    solution = Solution(np.zeros((1, whole.size)), np.zeros(1), statuses, runtime.hardware.engine)
+    if len(fitted):
+        solution = solve(problem, given, request, runtime)
+        statuses[fitted] = solution.statuses
+    template = replace(Fit.of(problem, solution, runtime.hardware), _sample=None)
+    template.about["by"] = by if isinstance(by, str) else None
+    if len(finite := np.flatnonzero(statuses[fitted] != Status.NOT_FINITE)):
+        values = template.by_name(solution.thetas[finite[0]], template.params)
+        check_traced(recipe, problem.group(finite[0]), values)
 
     def for_all(values: Array) -> Array:
         """With NaN for the groups that have no θ."""
-        if has_theta.all():
+        if len(finite) == len(statuses):
             return values
-        padded = np.full(
-            (len(labels), *values.shape[1:]),
-            np.nan if values.dtype.kind == "f" else 0,
-            values.dtype,
-        )
-        padded[has_theta] = values[has_theta[is_fitted]] if is_fitted.any() else values[:0]
+        shape = len(statuses), *values.shape[1:]
+        padded = np.full(shape, False if values.dtype == bool else np.nan)
+        padded[fitted[finite]] = values[finite]
         return padded
 
+    uncertainty = Uncertainty.of(problem, solution, runtime.hardware)
     uncertainty = uncertainty and Uncertainty(*map(for_all, vars(uncertainty).values()))
-    template.about["by"], template._sample = column, None
-    thetas, losses = for_all(solution.thetas), for_all(solution.losses)
-    return Fits(
-        labels,
-        counts,
-        statuses,
-        thetas,
-        losses,
-        uncertainty,
-        template,
-        replace(problem, spans=spans),
-    )
+    found = statuses, for_all(solution.thetas), for_all(solution.losses), uncertainty
+    return Fits(points.labels, points.spans[:, 1], *found, template, whole)

@@ -20,7 +20,7 @@ from fitling.report.importance import importances
 from fitling.report.page import Page
 from fitling.solve.optimizers import lbfgs
 from fitling.solve.path import solve
-from fitling.solve.plan import Request
+from fitling.solve.request import Request
 from fitling.solve.runtime import Runtime
 
 _HEADINGS = {
@@ -45,7 +45,7 @@ def fit_page(fit: Findings, target: str = "y") -> Page:
     page.pictures = {_HEADINGS[kind]: draw for kind, draw in kinds.items() if kind in _HEADINGS}
     if (sample := fit._sample) is None:
         return page
-    theta = [np.asarray(fit.params[parameter.attrs[0]]) for parameter in sample.parameters]
+    theta = sample.flattened([np.asarray(fit.params[p.attrs[0]]) for p in sample.parameters])
 
     def loss_on(x: Array) -> float:
         data = replace(sample.data, x=x.reshape(sample.data.x.shape))
@@ -64,24 +64,17 @@ def fit_page(fit: Findings, target: str = "y") -> Page:
         ]
     if (x := sample.data.x).ndim == 2 and x.shape[1] > 1:
         names = sample.model.columns or [f"x[{k}]" for k in range(x.shape[1])]
-        page.pictures["Which inputs matter"] = lambda ax: plots.importance(
-            ax, importances(loss_on, x, names), fit.loss_name
-        )
+        rises = importances(loss_on, x, names)
+        page.pictures["Which inputs matter"] = lambda ax: plots.importance(ax, rises, fit.loss_name)
     return page
 
 
 def _linear_loss(sample: DataProblem, constant: Array) -> float:
     """The least loss of a model that is linear in x, starting from the constant guess."""
     x = sample.model.x
-    start = {
-        "W": np.zeros((*np.shape(constant), x.size), x.dtype),
-        "b": np.asarray(constant, x.dtype),
-    }
+    start = {"W": np.zeros((*np.shape(constant), x.size)), "b": np.asarray(constant)}
     model = Recipe(lambda x, W, b: W @ x.flatten() + b, None, x.dtype).traced(x.shape, dict(start))
     linear = DataProblem.of(model, sample.loss, sample.data)
     given = dict(zip(linear.parameters, start.values(), strict=True))
-    return (
-        solve(linear, given, Request(lbfgs(), updates=200), Runtime(Hardware("numpy")))[1]
-        .finished()
-        .losses[0]
-    )
+    solution = solve(linear, given, Request(lbfgs(), updates=200), Runtime(Hardware("numpy")))
+    return solution.finished().losses[0]

@@ -33,9 +33,7 @@ class Pictures:
     def draw(self, kind: str | None, ax: Axes | None) -> Axes:
         kinds = self.kinds()
         if kind is not None and kind not in kinds:
-            lacks_data = " It holds no data to draw, as is so after loading." * (
-                self.sample is None
-            )
+            lacks_data = "" if self.sample else " It holds no data to draw, as is so after loading."
             raise FitlingError(
                 f"This fit has the pictures {list(kinds)}, and no {kind!r}.{lacks_data}"
             )
@@ -78,9 +76,8 @@ class Pictures:
 
     def curve(self, ax: Axes | None) -> Axes:
         band = np.reshape(self.fit.band(self.grid), (2, -1)) if self.fit._uncertainty else None
-        return plots.curve(
-            ax, *self.rows, self.grid, self.fit.predict(self.grid), band, (self.x_name, self.target)
-        )
+        curve, names = self.fit.predict(self.grid), (self.x_name, self.target)
+        return plots.curve(ax, *self.rows, self.grid, curve, band, names)
 
     def terms(self, ax: Axes | None) -> Axes:
         predictor = self.fit.known_predictor()
@@ -110,7 +107,7 @@ class Pictures:
 def _summands(node: Node) -> list[Tensor]:
     """The terms of the sum that makes a single number: a layer's neurons, or a formula's parts."""
     terms: list[Tensor] = []
-    pending: list[tuple[Node, Tensor | float]] = [(node, 1.0)]
+    pending: list[tuple[Node, Tensor]] = [(node, 1.0)]
     while pending:
         node, factor = pending.pop()
         shared = [source for source in node.inputs if not source.per_example]
@@ -134,9 +131,8 @@ def _summands(node: Node) -> list[Tensor]:
 
 
 def draw_grid(fits: Sequence[tuple[object, Findings]], ax: Axes | None) -> Axes:
-    ax, cells = plots.grid(
-        ax, [name if fit.converged else f"{name}: {fit.status}" for name, fit in fits]
-    )
+    titles = [name if fit.converged else f"{name}: {fit.status}" for name, fit in fits]
+    ax, cells = plots.grid(ax, titles)
     for cell, (_, fit) in zip(cells, fits, strict=True):
         if (pictures := Pictures(fit)).sample is None:
             cell.set(xticks=[], yticks=[])

@@ -10,7 +10,7 @@ from fitling.graph.node import Array
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import Problem
 from fitling.report.text import counted, listed
-from fitling.solve.plan import Method, Plan
+from fitling.solve.plan import UNUSED, Method
 from fitling.solve.solution import Solution, Status
 
 ENDINGS = {
@@ -35,26 +35,27 @@ ENDINGS = {
 }
 
 
-def message_for(
-    problem: Problem, plan: Plan, solution: Solution, uncertainty: Uncertainty | None
-) -> str:
-    said = [*_of_the_run(plan, solution), *_of_theta(problem, solution, uncertainty)]
-    if solution.misfits is not None and (misfit := solution.misfits[0]):
+def message_for(problem: Problem, solution: Solution, uncertainty: Uncertainty | None) -> str:
+    said = [*_of_the_run(solution), *_of_theta(problem, solution, uncertainty)]
+    if misfit := solution.misfit:
         said.append(
-            f"The residuals are {misfit**0.5:.3g} times the noise: the model misses something in the "
-            "data, and the standard errors do not allow for that."
+            f"The residuals are {misfit**0.5:.3g} times the noise, so the curve misses something "
+            "in the data. The standard errors do not allow for that."
         )
     if not solution.beats_constant:
         said.append("This fit is no better than the constant guess, which ignores x.")
-    return "\n".join([*said, *plan.unused])
+    choices = solution.plan.choices.items()
+    said += [f"{option} was {UNUSED}: {why}." for option, (what, why) in choices if what == UNUSED]
+    return "\n".join(said)
 
 
-def _of_the_run(plan: Plan, solution: Solution) -> Iterator[str]:
-    history = solution.history
+def _of_the_run(solution: Solution) -> Iterator[str]:
+    plan, history = solution.plan, solution.history
     checks, epochs = history["validation"], len(history["loss"])
     length = counted(epochs, "step")
     if plan.method is Method.DESCENT:
-        length = f"{counted(int(history['update'].max(initial=0)), 'update')} in {counted(epochs, 'epoch')}"
+        updates = counted(int(history["update"].max(initial=0)), "update")
+        length = f"{updates} of gradient descent, in {counted(epochs, 'epoch')}"
     yield ENDINGS[solution.status].format(f" after {length}")
     if solution.kept_the_start:
         yield "Training in batches did no better than its start, which was kept."
@@ -73,18 +74,15 @@ def _of_theta(
 
     def named(is_chosen: Array, values: Array | None = None) -> str:
         names, chosen = problem.element_names(), np.flatnonzero(is_chosen)
-        return listed(
-            [names[k] + ("" if values is None else f" = {values[k]:.5g}") for k in chosen]
-        )
+        ends = [""] * len(theta) if values is None else [f" = {value:.5g}" for value in values]
+        return listed([names[k] + ends[k] for k in chosen])
 
     if uncertainty and uncertainty.noise == np.inf:
         yield "With as many parameters as points, the standard errors are undetermined."
     elif uncertainty and is_open and solution.status is not Status.ROUNDING:
         yield f"Undetermined: {named(uncertainty.undetermined)}. Other values fit just as well."
-    for side, limit in (
-        zip(("lower", "upper"), problem.limits, strict=True) if problem.bounds else ()
-    ):
-        if (is_active := np.isclose(theta, limit, rtol=1e-15, atol=0)).any():
+    for side, limit in zip(("lower", "upper"), problem.limits, strict=True):
+        if problem.bounds and (is_active := np.isclose(theta, limit, rtol=1e-15, atol=0)).any():
             yield f"At the {side} bound: {named(is_active)}."
     others = [
         (solution.rival, "A rival optimum, another curve, fits about as well"),

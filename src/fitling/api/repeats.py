@@ -7,6 +7,7 @@ the very same loss there. So a changed global cannot go stale: it sends the call
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +16,15 @@ from fitling.engines.loop import Task
 from fitling.graph.node import Array, Shape
 from fitling.losses.problem import DataProblem
 from fitling.solve.guess.single import is_vague
-from fitling.solve.least_squares import PRECISION
+from fitling.solve.least_squares import MOST_COMPILED_PARAMETERS, PRECISION
 from fitling.solve.marquardt import Search
 from fitling.solve.residuals import Residuals
 
 MOST_STEPS = 100
 _MOST_POINTS, _MOST_REMEMBERED = 10_000, 16
 Function = Callable[..., Array]
+Points = tuple[Any, Array, Array | None]
+"""x, y and sigma. As in SciPy, x may be any object that the function understands."""
 _Key = tuple[int, Shape, int, bool]
 
 
@@ -29,7 +32,7 @@ class _Ready:
     def __init__(self, problem: DataProblem) -> None:
         residuals = Residuals.of(problem)
         self.runner = residuals.runner(Hardware("native"), problem.rows, 1)
-        first = Search(np.zeros((1, problem.size)), *np.array([-np.inf, np.inf, 0]))
+        first = Search(np.zeros((1, problem.size)), -np.inf, np.inf, 0.0)
         self.state, self.search = residuals.state_for(self.runner, first)
         self.blank = self.state.memory.copy()
 
@@ -43,28 +46,21 @@ def _key(f: Function, point_shape: Shape, size: int, has_sigma: bool) -> _Key:
 
 
 def remember(f: Function, problem: DataProblem) -> None:
+    if problem.size > MOST_COMPILED_PARAMETERS:
+        return
     if len(_ready) >= _MOST_REMEMBERED:
         _ready.clear()
-    _ready[_key(f, problem.model.x.shape, problem.size, problem.data.sigma is not None)] = _Ready(
-        problem
-    )
+    key = _key(f, problem.model.x.shape, problem.size, problem.data.sigma is not None)
+    _ready[key] = _Ready(problem)
 
 
 def fit_again(
-    f: Function,
-    x: Array,
-    y: Array,
-    sigma: Array | None,
-    start: Array,
-    limits: Array | None,
-    absolute_sigma: bool,
+    f: Function, points: Points, start: Array | None, limits: Array | None, absolute_sigma: bool
 ) -> tuple[Array, Array] | None:
     """popt and pcov, if the fit is a plain success."""
-    if (
-        type(x) is not np.ndarray
-        or x.shape[-1:] != y.shape
-        or not len(start) < y.size <= _MOST_POINTS
-    ):
+    x, y, sigma = points
+    is_plain = type(x) is np.ndarray and x.shape[-1:] == y.shape
+    if start is None or not is_plain or not len(start) < y.size <= _MOST_POINTS:
         return None
     key = _key(f, x.shape[:-1], len(start), sigma is not None)
     # While it is in use it is out of the dict, so no other thread can take it.
@@ -77,11 +73,8 @@ def fit_again(
         search.lower[0], search.upper[0] = limits
     columns = [np.ascontiguousarray(x.T), y] + ([] if sigma is None else [sigma])
     ready.runner.run(ready.state, Task(columns, MOST_STEPS))
-    popt, inverse, has_arrived = (
-        search.theta[0].copy(),
-        search.root[0].T @ search.root[0],
-        search.has_arrived[0],
-    )
+    popt, has_arrived = search.theta[0].copy(), search.has_arrived[0]
+    inverse = search.root[0].T @ search.root[0]
     loss, rounding = float(search.loss[0]), float(search.rounding[0])
     _ready[key] = ready
     if not has_arrived or np.shape(errors := f(x, *popt) - y) != y.shape:

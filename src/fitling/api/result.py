@@ -28,60 +28,45 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_ROWS_DRAWN = 2000
-_PLAIN_FIELDS = (
-    "loss",
-    "history",
-    "message",
-    "engine",
-    "loss_name",
-    "rows",
-    "fixed",
-    "_targets",
-    "_path",
-    "about",
-)
+_NUMBERS = ("loss", "history", "rows", "_path")
+_PLAIN_FIELDS = (*_NUMBERS, "message", "engine", "loss_name", "fixed", "_targets", "about")
 
 
 class Fit(Findings):
-    """θ, how it was reached, and how far to trust it. Print it for a summary."""
+    """θ, how it was reached, and how far to trust it. Print it for a summary.
+
+    Attributes
+    ----------
+    params, theta, vector, stderr, covariance
+        θ by name, as a list and as one vector; and, after least squares, its errors.
+    loss, converged, status, message, history, plan, engine
+        How the fit ended, and how Fitling went about it.
+
+    Examples
+    --------
+    >>> fit = fl.fit("a * x", [1, 2, 3], [2.1, 3.9, 6.0])
+    >>> print(fit.status, fit.predict(10).round(1), round(fit.stderr["a"], 3))
+    converged 19.9 0.026
+    """
 
     @classmethod
-    def of(
-        cls,
-        problem: Problem,
-        plan: Plan,
-        solution: Solution,
-        uncertainty: Uncertainty | None,
-        hardware: Hardware,
-    ) -> Fit:
+    def of(cls, problem: Problem, solution: Solution, hardware: Hardware) -> Fit:
         """Of the first group, where there are several."""
-        values = problem.values_of(solution.thetas[0])
+        values, uncertainty = problem.values_of(solution.thetas[0]), None
+        if isinstance(problem, DataProblem) and problem.spans is None:
+            uncertainty = (each := Uncertainty.of(problem, solution, hardware)) and each[0]
         why = (
-            "compiling pays for this much work"
-            if solution.engine == "native"
-            else "the work is too little to compile"
+            "compiling pays" if solution.engine == "native" else "the work is too small to compile"
         )
         engine = solution.engine, why if hardware.engine == "auto" else "you chose it"
-        found = cls(
-            {parameter.attrs[0]: plain_value(value) for parameter, value in values.items()},
-            float(solution.losses[0]),
-            solution.status,
-            message_for(problem, plan, solution, uncertainty),
-            solution.history,
-            replace(plan, choices={**plan.choices, "engine": engine}),
-            solution.engine,
-            "minimum",
-            problem.rows,
-            [],
-            None,
-            uncertainty,
-            _path=solution.path,
-        )
+        plan = Plan(solution.plan.choices | {"engine": engine}, method=solution.plan.method)
+        params = {parameter.attrs[0]: plain_value(value) for parameter, value in values.items()}
+        ending = solution.status, message_for(problem, solution, uncertainty), solution.history
+        found = cls(params, float(solution.losses[0]), *ending, plan, solution.engine, problem.rows)
+        found._uncertainty, found._path = uncertainty, solution.path
         if isinstance(problem, DataProblem):
             values |= {parameter: value_of(value) for parameter, value in problem.fixed.items()}
-            theta = {
-                name: values[parameter] for name, parameter in problem.model.parameters.items()
-            }
+            theta = {name: values[node] for name, node in problem.model.parameters.items()}
             found.params = {name: plain_value(value) for name, value in theta.items()}
             found.fixed = [parameter.attrs[0] for parameter in problem.fixed]
             found.loss_name, found._targets = problem.loss.name, problem.loss.targets
@@ -123,40 +108,19 @@ class Fit(Findings):
 
     @classmethod
     def from_record(cls, record: Record) -> Fit:
-        predictor = (
-            None if record["predictor"] is None else Predictor.from_record(record["predictor"])
-        )
+        saved = record["predictor"]
+        predictor = None if saved is None else Predictor.from_record(saved)
         values = predictor.theta if predictor else dict(record["params"])
-        uncertainty = (
-            None if record["uncertainty"] is None else built(Uncertainty, record["uncertainty"])
-        )
-        fit = built(
-            cls,
-            {name: record[name.lstrip("_")] for name in _PLAIN_FIELDS},
-            params={name: plain_value(value) for name, value in values.items()},
-            status=Status(record["status"]),
-            plan=Plan(
-                {
-                    str(topic): (str(choice), str(why))
-                    for topic, (choice, why) in record["plan"].items()
-                }
-            ),
-            _predictor=predictor,
-            _uncertainty=uncertainty,
-        )
-        if (
-            not set(fit.fixed) <= set(fit.params)
-            or len({np.shape(v) for v in fit.history.values()}) != 1
-            or set(fit.history) != set(history_of([]))
-        ):
-            raise FitlingError("the fixed names or the history do not suit the fit")
-        if uncertainty:
-            uncertainty.check_shapes((), fit.free_size)
+        params = {name: plain_value(value) for name, value in values.items()}
+        choices = {topic: (str(what), str(why)) for topic, (what, why) in record["plan"].items()}
+        plain = {name: record[name.lstrip("_")] for name in _PLAIN_FIELDS}
+        fit = built(cls, plain, params=params, status=Status(record["status"]), plan=Plan(choices))
+        fit._predictor = predictor
+        fit._uncertainty = Uncertainty.from_record(record["uncertainty"], (), fit.size)
+        shapes = {fit.history[name].shape for name in history_of([])}
+        if len(shapes) != 1 or not set(fit.fixed) <= set(params):
+            raise FitlingError("the history or the fixed names do not suit the fit")
         return fit
-
-    @property
-    def free_size(self) -> int:
-        return sum(np.size(value) for name, value in self.params.items() if name not in self.fixed)
 
     def __reduce__(self) -> tuple[object, ...]:
         return by_record(Fit, self.to_record())

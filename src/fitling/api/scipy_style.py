@@ -11,16 +11,9 @@ from numpy.typing import ArrayLike
 
 from fitling.api import repeats
 from fitling.api.remarks import message_for
-from fitling.api.repeats import Function
+from fitling.api.repeats import Function, Points
 from fitling.api.uncompiled import start_by_calling
-from fitling.data.examples import (
-    as_numbers,
-    check_indexes,
-    first_row_where,
-    in_row,
-    is_all_finite,
-    mask_of,
-)
+from fitling.data.examples import as_numbers, check_indexes, in_row, is_all_finite, mask_of
 from fitling.data.rows import Data
 from fitling.engines import Hardware
 from fitling.errors import FitlingError
@@ -33,9 +26,9 @@ from fitling.losses.problem import DataProblem
 from fitling.losses.terms import columns_of
 from fitling.models.model import Model
 from fitling.models.parameters import as_list, parameters_of
-from fitling.solve.least_squares import MOST_COMPILED_PARAMETERS, MOST_PARAMETERS
 from fitling.solve.path import solve
-from fitling.solve.plan import Plan, Request, TooFewPoints
+from fitling.solve.plan import MOST_PARAMETERS, TooFewPoints
+from fitling.solve.request import Request
 from fitling.solve.residuals import Residuals
 from fitling.solve.runtime import Runtime
 from fitling.solve.solution import Solution, is_converged
@@ -43,17 +36,7 @@ from fitling.solve.solution import Solution, is_converged
 _POINTS_COMPARED = 10_000
 _CALLS_BEFORE_COMPILING = 12
 """After this many fits of one function, a loop is likely, and compiling has paid for itself."""
-_OPTIONS_THAT_ONLY_TUNE = {
-    "maxfev",
-    "max_nfev",
-    "ftol",
-    "xtol",
-    "gtol",
-    "epsfcn",
-    "factor",
-    "diag",
-    "x_scale",
-}
+_TOLERANCES = {"ftol", "xtol", "gtol", "epsfcn", "factor", "diag", "x_scale"}
 
 
 class NotConverged(FitlingError, RuntimeError):
@@ -79,11 +62,17 @@ def curve_fit(
     """SciPy's `curve_fit`, with exact derivatives, and a search for the start if `p0` is not given.
 
     `f(xdata, *params)` takes the whole array. Where it treats each point alone it is compiled;
-    any other function is handed to SciPy. Returns `popt, pcov`.
+    any other function is handed to SciPy. The arguments and results are SciPy's.
+
+    Examples
+    --------
+    >>> popt, pcov = fl.curve_fit(lambda x, a, b: a * x + b, [0, 1, 2], [1.0, 3.1, 4.9])
+    >>> popt.round(2)
+    array([1.95, 1.05])
     """
     if method not in (None, "lm", "trf", "dogbox"):
         raise FitlingError(f"method is 'lm', 'trf' or 'dogbox', not {method!r}.")
-    x, y, sigma = _points(xdata, ydata, sigma, check_finite, nan_policy)
+    x, y, sigma = points = _points(xdata, ydata, sigma, check_finite, nan_policy)
     start = None if p0 is None else as_numbers(p0, "p0").ravel()
     size = len(parameters_of(f, None, inputs=1)) if start is None else len(start)
     limits = _limits(bounds, size, start, method)
@@ -93,11 +82,10 @@ def curve_fit(
             "and one or more."
         )
 
-    is_ours = kwargs.keys() <= _OPTIONS_THAT_ONLY_TUNE
+    is_ours = kwargs.keys() <= {"maxfev", "max_nfev", *_TOLERANCES}
     most_calls = kwargs.get("maxfev") or kwargs.get("max_nfev") or np.inf
     may_repeat = is_ours and not full_output and most_calls >= repeats.MOST_STEPS
-    may_repeat &= start is not None
-    if may_repeat and (again := repeats.fit_again(f, x, y, sigma, start, limits, absolute_sigma)):  # type: ignore[arg-type]
+    if may_repeat and (again := repeats.fit_again(f, points, start, limits, absolute_sigma)):
         return again
 
     def by_scipy(start: Array | None) -> tuple[Any, ...]:
@@ -108,51 +96,42 @@ def curve_fit(
 
     is_ours &= size <= MOST_PARAMETERS
     problem = _point_by_point(f, x, y, sigma, size, limits) if is_ours else None
-    if problem is None or (found := _fitted(problem, f, x, start, absolute_sigma)) is None:
+    if problem is None or (solution := _fitted(problem, f, x, start, absolute_sigma)) is None:
         return by_scipy(start_by_calling(f, x, y, size, limits) if start is None else start)
-    plan, solution = found
     popt, calls = solution.thetas[0], len(solution.history["loss"])
     if sigma is not None and sigma.ndim == 2:
         return by_scipy(popt)  # Correlated errors tie the points together, so SciPy ends the fit.
     if not is_converged(solution.statuses)[0]:
-        raise NotConverged(
-            f"Optimal parameters not found: {message_for(problem, plan, solution, None)}"
-        )
+        raise NotConverged(f"Optimal parameters not found: {message_for(problem, solution, None)}")
     if calls > most_calls:
         raise NotConverged(
             f"Optimal parameters not found: It takes more than maxfev = {most_calls} calls."
         )
-    uncertainty = Uncertainty.of(problem, solution, absolute_sigma, Hardware())
+    uncertainty = Uncertainty.of(problem, solution, Hardware())
     assert uncertainty
     pcov = uncertainty[0].covariance
     if uncertainty.is_null.any():
         from scipy.optimize import OptimizeWarning
 
-        warnings.warn(
-            "Covariance of the parameters could not be estimated", OptimizeWarning, stacklevel=2
-        )
+        warning = OptimizeWarning("Covariance of the parameters could not be estimated")
+        warnings.warn(warning, stacklevel=2)
     if not full_output:
         return popt, pcov
     details = {"nfev": calls, "fvec": (f(x, *popt) - y) / (1 if sigma is None else sigma)}
-    return popt, pcov, details, message_for(problem, plan, solution, None), 1
+    return popt, pcov, details, message_for(problem, solution, None), 1
 
 
 def _points(
-    xdata: Any,
-    ydata: ArrayLike,
-    sigma: ArrayLike | None,
-    check_finite: bool | None,
-    nan_policy: str | None,
-) -> tuple[Any, Array, Array | None]:
+    xdata: Any, ydata: Any, sigma: Any, check_finite: bool | None, nan_policy: str | None
+) -> Points:
     """x, y and sigma as floats, less the points that are masked or to be omitted."""
     if nan_policy not in (None, "raise", "omit"):
         raise FitlingError(f"nan_policy is None, 'raise' or 'omit', not {nan_policy!r}.")
     if type(ydata) is not np.ndarray:
         check_indexes({"xdata": xdata, "ydata": ydata, "sigma": sigma})
     # Like SciPy, pass on any other object as it is: the function may know what to do with it.
-    is_array = isinstance(xdata, list | tuple | np.ndarray) or (
-        hasattr(xdata, "__array__") and np.ndim(xdata) == 1
-    )
+    is_column = hasattr(xdata, "__array__") and np.ndim(xdata) == 1
+    is_array = is_column or isinstance(xdata, list | tuple | np.ndarray)
     x, y = as_numbers(xdata, "xdata") if is_array else xdata, as_numbers(ydata, "ydata")
     if not y.size:
         raise FitlingError("ydata must not be empty.")
@@ -162,25 +141,23 @@ def _points(
         if sigma.shape not in ((y.size,), (y.size, y.size)):
             raise FitlingError(f"sigma has incorrect shape {sigma.shape}, for {y.size} points.")
     if not (is_all_finite(y) and (not is_array or is_all_finite(x))):
-        masks = [
-            in_row(m) for v in (ydata, getattr(xdata, "T", None)) if (m := mask_of(v)) is not None
-        ]
+        given = ydata, getattr(xdata, "T", None)
+        masks = [in_row(mask) for values in given if (mask := mask_of(values)) is not None]
         if nan_policy == "omit":
             masks += [in_row(np.isnan(a).T) for a in (x, y)[not is_array :]]
         if masks:
             kept = ~np.any(masks, axis=0)
             x, y = x[..., kept], y[kept]
             sigma = None if sigma is None else sigma[np.ix_(*[kept] * sigma.ndim)]
-        for name, values in [("ydata", y)] + [("xdata", x)] * (
-            is_array and check_finite is not False
-        ):
+        checks_x = is_array and check_finite is not False
+        for name, values in [("ydata", y)] + [("xdata", x)] * checks_x:
             if not is_all_finite(values):
                 raise FitlingError(
                     f"{name} must not contain infs or NaNs. To leave NaNs out, pass "
                     "nan_policy='omit'."
                 )
     if sigma is not None and sigma.ndim == 1 and not (sigma > 0).all():
-        row = first_row_where(~(sigma > 0))
+        row = np.argmin(sigma > 0)
         raise FitlingError(
             f"sigma is {sigma[row]} in row {row} (counting from 0). An uncertainty must be "
             "positive."
@@ -233,47 +210,33 @@ def _point_by_point(
         return None  # Whatever the function cannot do with traced values, it may do with real ones.
     if limits is None:
         return problem
-    return replace(
-        problem, bounds=dict(zip(parameters.values(), map(tuple, limits.T), strict=True))
-    )
+    return replace(problem, bounds=dict(zip(problem.parameters, map(tuple, limits.T), strict=True)))
 
 
 def _fitted(
     problem: DataProblem, f: Function, x: Array, start: Array | None, absolute_sigma: bool
-) -> tuple[Plan, Solution] | None:
+) -> Solution | None:
     """The fit, unless the graph turns out to be something else than the function."""
     given = {} if start is None else dict(zip(problem.parameters, start, strict=True))
     try:
         is_a_loop = next(Residuals.of(problem).uses) > _CALLS_BEFORE_COMPILING
         runtime = Runtime(Hardware("native" if is_a_loop else "auto"))
-        plan, solution = solve(
-            problem, given, Request(absolute_sigma=absolute_sigma, trusts_start=True), runtime
-        )
+        request = Request(absolute_sigma=absolute_sigma, trusts_start=True)
+        solution = solve(problem, given, request, runtime).finished()
     except FitlingError:
         if start is not None and not np.isfinite(f(x, *start)).all():
             raise
         return None
-    some, theta = (
-        slice(None, None, -(-problem.rows // _POINTS_COMPARED)),
-        solution.finished().thetas[0],
-    )
+    some, theta = slice(None, None, -(-problem.rows // _POINTS_COMPARED)), solution.thetas[0]
     try:
         with np.errstate(all="ignore"):
             real = f(x[..., some] if x.shape[-1] == problem.rows else x[some], *theta)
-            traced = replace(problem, data=problem.data[some]).predictions(
-                theta[None], Hardware("numpy")
-            )
-            is_same = (
-                np.shape(real) in ((), traced.shape)
-                and abs(real - traced).max() <= 1e-9 * abs(traced).max()
-            )
+            sample = replace(problem, data=problem.data[some])
+            traced = sample.predictions(solution.thetas, Hardware("numpy"))
+            is_near = abs(real - traced).max() <= 1e-9 * abs(traced).max()
+            is_same = is_near and np.shape(real) in ((), traced.shape)
     except Exception:
         return None
-    if (
-        is_same
-        and is_a_loop
-        and x.shape[-1] == problem.rows
-        and problem.size <= MOST_COMPILED_PARAMETERS
-    ):
+    if is_same and is_a_loop and x.shape[-1] == problem.rows:
         repeats.remember(f, problem)
-    return (plan, solution) if is_same else None
+    return solution if is_same else None

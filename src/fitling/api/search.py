@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,9 @@ from fitling.engines.spreading import map_over
 from fitling.errors import FitlingError, check_count
 from fitling.graph.views import squeezed
 from fitling.report import text
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 MOST_TRIALS = 100_000
 
@@ -48,18 +51,27 @@ class Trials(list[Trial]):
 
 
 def search(
-    attempt: Callable[..., Any],
+    attempt: Callable[..., Fit | float],
     grid: Mapping[str, Any],
     trials: int | None = None,
     *,
     seed: int = 0,
     threads: int | None = None,
-    client: Any = None,
+    client: Client | None = None,
 ) -> Trials:
     """Calls `attempt(**settings)` for every combination in the grid, or for `trials` random ones.
 
-    An entry of the grid is a list of values or, for a random search, a function of a NumPy
-    generator. `attempt` returns a loss, or a fit, whose best validation loss counts if it has one.
+    Parameters
+    ----------
+    attempt : function
+        It returns a loss, or a fit, whose best validation loss counts if it has one.
+    grid : dict
+        For each setting a list of values or, for a random search, a function of a generator.
+
+    Examples
+    --------
+    >>> fl.search(lambda p: (p - 3) ** 2, {"p": [1, 3, 5]}).best.settings
+    {'p': 3}
     """
     for name, values in grid.items():
         if isinstance(values, str) or not (callable(values) or isinstance(values, Sized)):
@@ -83,19 +95,19 @@ def search(
     elif trials and trials < count:
         combinations = itertools.compress(combinations, rng.permutation(int(count)) < trials)
     jobs = [dict(zip(grid, values, strict=True)) for values in combinations]
-    found = Trials(
-        map_over(functools.partial(_tried, attempt), jobs, Hardware("auto", threads, client))
-    )
+    hardware = Hardware("auto", threads, client)
+    found = Trials(map_over(functools.partial(_tried, attempt), jobs, hardware))
     if all(trial.error for trial in found):
         raise FitlingError(f"Every trial failed. The first, {found[0].settings}: {found[0].error}")
     return found
 
 
-def _tried(attempt: Callable[..., Any], settings: dict[str, Any]) -> Trial:
+def _tried(attempt: Callable[..., Fit | float], settings: dict[str, Any]) -> Trial:
     try:
-        result = loss = attempt(**settings)
+        result = attempt(**settings)
     except FitlingError as error:
         return Trial(settings, math.inf, error=str(error))
+    loss: Any = result
     if isinstance(result, Fit):
         checks = result.history["validation"]
         loss = result.loss if np.isnan(checks).all() else np.nanmin(checks)
@@ -107,7 +119,12 @@ def _tried(attempt: Callable[..., Any], settings: dict[str, Any]) -> Trial:
 def accuracy(outputs: ArrayLike, y: ArrayLike) -> float:
     """The share of rows whose largest output is the right class. y holds labels, or one-hot rows.
 
-    A single output is the logit of class 1.
+    A single output is the logit of class 1 or, if all lie from 0 to 1, its probability.
+
+    Examples
+    --------
+    >>> fl.accuracy([[2, 1], [0, 3]], [0, 0])
+    0.5
     """
     check_indexes({"outputs": outputs, "y": y})
     outputs, y = np.asarray(outputs), np.asarray(y)

@@ -45,8 +45,7 @@ def start_by_calling(
 
     with warnings.catch_warnings(action="ignore"):
         least, _ = polished(None)
-        finalists = sorted(np.clip(draws.reshape(count, size), lower, upper), key=squares)[
-            :_FINALISTS
-        ]
+        candidates = np.clip(draws.reshape(count, size), lower, upper)
+        finalists = sorted(candidates, key=squares)[:_FINALISTS]
         loss, best = min(map(polished, finalists), key=lambda pair: pair[0])
     return best if loss < least * (1 - 1e-6) - 1e-20 * np.sum(y * y) else None

@@ -11,15 +11,18 @@ import numpy as np
 from fitling.errors import FitlingError, check_count, suggest
 from fitling.graph.node import FLOAT64, Array, DType
 
+Table = Any
+"""A pandas, Polars or Arrow frame, a dict of columns, or an array with a row for each example."""
 
-def column_names(x: Any) -> tuple[str, ...] | None:
+
+def column_names(x: Table) -> tuple[str, ...] | None:
     """The names of a table's columns, where it is a table and they are text."""
     names = x if isinstance(x, Mapping) else getattr(x, "columns", None)
     is_named = names is not None and all(isinstance(name, str) for name in names)
     return tuple(names) if is_named else None  # type: ignore[arg-type]
 
 
-def by_name(x: Any, names: Sequence[str] | None) -> Any:
+def by_name(x: Table, names: Sequence[str] | None) -> Table:
     """A table's columns in the given order. An array is taken as it is."""
     if names and hasattr(x, "iloc") and x.ndim == 1 and names[0] in x.index:
         x = x.to_dict()  # One row of a pandas frame.
@@ -36,7 +39,7 @@ def by_name(x: Any, names: Sequence[str] | None) -> Any:
     return np.stack(columns, axis=-1)
 
 
-def as_numbers(values: Any, what: str, dtype: DType = FLOAT64) -> Array:
+def as_numbers(values: Table, what: str, dtype: DType = FLOAT64) -> Array:
     """A contiguous array of this type, with NaN where masked. It is copied only if need be."""
     if type(values) is not np.ndarray:
         if hasattr(values, "mask") and isinstance(values, np.ndarray):
@@ -64,9 +67,9 @@ def is_all_finite(array: Array) -> bool:
         return bool(np.isfinite(np.add.reduce(array, None)) or np.isfinite(array).all())
 
 
-def in_row(condition: Any) -> Array:
+def in_row(condition: Array) -> Array:
     """Whether the condition holds anywhere in each row."""
-    return condition.reshape(len(condition), -1).any(axis=1)
+    return np.asarray(condition.reshape(len(condition), -1).any(axis=1))
 
 
 def first_row_where(condition: Array) -> int:
@@ -79,7 +82,7 @@ def mask_of(values: object) -> Array | None:
     return np.asarray(mask) if np.ndim(mask) else None
 
 
-def check_indexes(given: Mapping[str, object]) -> None:
+def check_indexes(given: Mapping[str, Table]) -> None:
     """Rows are paired by position, so pandas objects that disagree on their order are refused."""
     indexes = {
         name if part is value else f"{name}[{key!r}]": part.index
@@ -97,8 +100,15 @@ def check_indexes(given: Mapping[str, object]) -> None:
             )
 
 
-def lagged(series: Any, lags: int) -> tuple[Array, Array]:
-    """X and y for predicting each value from those before it. A row of X runs oldest to newest."""
+def lagged(series: Table, lags: int) -> tuple[Array, Array]:
+    """X and y for predicting each value from those before it. A row of X runs oldest to newest.
+
+    Examples
+    --------
+    >>> x, y = fl.lagged([1, 2, 3, 4], 2)
+    >>> x.tolist(), y.tolist()
+    ([[1.0, 2.0], [2.0, 3.0]], [3.0, 4.0])
+    """
     check_count("lags", lags)
     values = as_numbers(series, "The series")
     if values.ndim == 2 and values.shape[1] == 1:

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fitling.data.examples import Table
 from fitling.errors import FitlingError
 from fitling.files.cells import Column, Style
 from fitling.files.tables import MOST_COLUMNS, find_column
-
-Table = Any
-"""A pandas, Polars or Arrow frame, a dict of columns, or an array with a row for each example."""
 
 
 def is_table(table: Table) -> bool:

@@ -6,9 +6,15 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from fitling.data.examples import as_numbers, check_indexes, column_names, in_row, is_all_finite
+from fitling.data.examples import (
+    Table,
+    as_numbers,
+    check_indexes,
+    column_names,
+    in_row,
+    is_all_finite,
+)
 from fitling.data.rows import Data, leave_out
 from fitling.errors import FitlingError, suggest
 from fitling.graph.node import Array, DType
@@ -22,8 +28,20 @@ class GroupedPoints(NamedTuple):
     is_faulty: Array
     """Which groups have a sigma or a weight that is not a positive number."""
 
+    @property
+    def spans(self) -> Array:
+        return np.stack([np.cumsum(self.counts) - self.counts, self.counts], axis=1)
 
-def groups_of(by: ArrayLike) -> tuple[list[Hashable], Array]:
+    @property
+    def cells(self) -> Array:
+        """How many numbers of y each group holds."""
+        if self.data.observed is None:
+            return self.counts * self.data.y[0].size
+        so_far = np.append(0, np.cumsum(self.data.observed.reshape(len(self.data), -1).sum(axis=1)))
+        return np.diff(so_far[np.append(0, np.cumsum(self.counts))])
+
+
+def groups_of(by: Table) -> tuple[list[Hashable], Array]:
     """The groups in order of first appearance, and each row's position among them."""
     import pandas
 
@@ -38,12 +56,12 @@ def groups_of(by: ArrayLike) -> tuple[list[Hashable], Array]:
 
 
 def grouped_points(
-    table: ArrayLike,
-    x: ArrayLike,
-    y: ArrayLike,
-    by: ArrayLike | str | None,
-    weights: ArrayLike | None,
-    sigma: ArrayLike | None,
+    table: Table,
+    x: Table,
+    y: Table,
+    by: Table,
+    weights: Table,
+    sigma: Table,
     dtype: DType,
 ) -> GroupedPoints:
     """`x` holds the model's inputs among the table's columns, of which `by` may name one."""
@@ -57,7 +75,7 @@ def grouped_points(
         if by not in (names := column_names(table) or ()):
             hint = suggest(by, names) if names else "x is no table, so pass each row's group."
             raise FitlingError(f"by names a column {by!r}, which x lacks. {hint}")
-        by = table[by]  # type: ignore[index,call-overload]
+        by = table[by]
     if by is not None:
         check_indexes(given | {"x": table, "by": by})
         return _usable(*_from_long_table(arrays, by))
@@ -69,9 +87,9 @@ def grouped_points(
             if np.ndim(part) > 1 and np.shape(part) == np.shape(y)
         }
     )
-    is_labelled = hasattr(y, "iloc") and y.index.is_unique  # type: ignore[union-attr]
+    is_labelled = hasattr(y, "iloc") and y.index.is_unique
     arrays = _from_matrix(arrays)
-    return _usable(y.index.tolist() if is_labelled else list(range(len(y))), arrays, None)  # type: ignore[union-attr,arg-type]
+    return _usable(y.index.tolist() if is_labelled else list(range(len(y))), arrays, None)
 
 
 def _from_matrix(arrays: dict[str, Array]) -> dict[str, Array]:
@@ -98,7 +116,7 @@ def _from_matrix(arrays: dict[str, Array]) -> dict[str, Array]:
 
 
 def _from_long_table(
-    arrays: dict[str, Array], by: ArrayLike
+    arrays: dict[str, Array], by: Table
 ) -> tuple[list[Hashable], dict[str, Array], Array]:
     if np.ndim(by) != 1 or not np.size(by):
         raise FitlingError(

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from fitling.data.examples import as_numbers
 from fitling.graph.node import Array
 from fitling.graph.traced import Tensor
 
@@ -38,11 +40,12 @@ class Standardizer:
         return (values - self.centre) * self.factor
 
 
-def needs_float64(values: Array) -> bool:
+def needs_float64(given: ArrayLike, name: str) -> bool:
     """Whether float32 would blur these rows' changes, or overflow on their squares."""
+    values = given if isinstance(given, np.ndarray) else as_numbers(given, name)
     if not values.ndim or not values.size:
         return False
-    some = values[:: -(-len(values) // 1000)]
+    some = as_numbers(values[:: -(-len(values) // 1000)], name)
     columns = Standardizer.of(np.where(np.isfinite(some), some, np.nan_to_num(some[:1])))
     centre, deviation = abs(columns.centre), columns.deviation
     is_extreme = (deviation < 1e-10) | (deviation > 1e10) | (centre > 500 * deviation)

@@ -68,10 +68,10 @@ class Treebank:
             [_cells(self.lines[line])[position] for line in sentence] for sentence in self.sentences
         ]
 
-    def with_field(self, position: int, values: Sequence[Sequence[str]]) -> Iterator[str]:
+    def with_field(self, position: int, values: Sequence[Sequence[object]]) -> Iterator[str]:
         """The file's lines, with one field of each word replaced."""
         by_line = {
-            n: v
+            n: str(v)
             for lines, own in zip(self.sentences, values, strict=True)
             for n, v in zip(lines, own, strict=True)
         }

@@ -25,7 +25,7 @@ def _tagger_with_scaling(record: Record) -> Record:
 
 
 def _fit_with_status(record: Record) -> Record:
-    """Version 1 had a flag for the status, no plan, and the null directions apart from the others."""
+    """Version 1 had a flag for the status, no plan, and its null directions in their own array."""
     old, status = record["uncertainty"], "converged" if record["converged"] else "not converged"
     uncertainty = old and {
         "directions": np.vstack([old["spread"], old["blind_directions"]]),

@@ -62,8 +62,8 @@ def _erfc(x: Traced) -> Any:
         return erfcx(size := 4 * (1 + t) / (1 - t)) * (1 + 2 * size)
 
     series = np.polynomial.Chebyshev.interpolate(smooth, 24).convert(kind=np.polynomial.Polynomial)
-    size = abs(x)
-    tail = np.exp(-size * size) * np.polyval(series.coef[::-1], 1 - 8 / (size + 4)) / (1 + 2 * size)
+    size, terms = abs(x), series.coef[::-1].astype(float)
+    tail = np.exp(-size * size) * np.polyval(terms, 1 - 8 / (size + 4)) / (1 + 2 * size)
     return np.where(x < 0, 2 - tail, tail)
 
 

@@ -16,7 +16,7 @@ Record = dict[str, Any]
 """Nested dicts and lists of JSON's values, in which arrays may stand anywhere."""
 Built = TypeVar("Built")
 
-_annotations = functools.cache(typing.get_type_hints)
+_annotations: Any = functools.cache(typing.get_type_hints)
 
 
 def built(kind: type[Built], plain: Record, **others: object) -> Built:

@@ -42,13 +42,9 @@ class Backtest:
 
     def _scores(self) -> pd.DataFrame:
         rows = self.forecasts
-        errors = {
-            name: abs(rows[guess] - rows["actual"])
-            for name, guess in (("mae", "forecast"), ("naive_mae", "naive"))
-        }
-        return pd.DataFrame(
-            {**errors, "coverage": rows["actual"].between(rows["lower"], rows["upper"])}
-        )
+        errors = abs(rows[["forecast", "naive"]].sub(rows["actual"], axis=0))
+        is_covered = rows["actual"].between(rows["lower"], rows["upper"])
+        return errors.set_axis(["mae", "naive_mae"], axis=1).assign(coverage=is_covered)
 
     def __getitem__(self, name: str) -> pd.Series:
         return self.by_step[name]
@@ -57,14 +53,8 @@ class Backtest:
         return f"Backtest from {self.forecasts['origin'].nunique()} origins"
 
     def rows(self) -> list[list[Any]]:
-        rows = [
-            ("all", self.mae, self.naive_mae, self.coverage),
-            *self.by_step.itertuples(index=False),
-        ]
-        cells = [
-            [step, text.figure(mae), text.figure(naive), f"{share:.0%}"]
-            for step, mae, naive, share in rows
-        ]
+        rows = [("all", self.mae, self.naive_mae, self.coverage), *self.by_step.itertuples(False)]
+        cells = [[step, *map(text.figure, errors), f"{share:.0%}"] for step, *errors, share in rows]
         return [["step", "MAE", "seasonal naive", f"in {self.level:.0%} interval"], *cells]
 
     def __repr__(self) -> str:
@@ -81,16 +71,11 @@ def look_ahead(
     series, count = cut
     past, ahead = series.until(count), np.arange(horizon)
     try:
-        found = SeriesModel.fit(past, choices).forecast(
-            horizon, series.known[count : count + horizon], level
-        )
+        known = series.known[count : count + horizon]
+        found = SeriesModel.fit(past, choices).forecast(horizon, known, level)
     except TooShort:
         return None
     season = next((round(season) for season in choices.seasons if season <= count), 1)
     naive = past.filled[count - season + ahead % season]
-    return {
-        "step": ahead + 1,
-        "actual": series.values[count + ahead],
-        **found._asdict(),
-        "naive": naive,
-    }
+    actual = series.values[count + ahead]
+    return {"step": ahead + 1, "actual": actual, **found._asdict(), "naive": naive}

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
 from fitling.api.pages import write_page
-from fitling.data.frames import Table
+from fitling.data.examples import Table
 from fitling.engines import Hardware
 from fitling.engines.spreading import map_over
 from fitling.errors import FitlingError, check_count, suggest
@@ -31,26 +31,38 @@ from fitling.report import text
 from fitling.report.page import Page
 from fitling.solve.runtime import Runtime
 
+if TYPE_CHECKING:
+    from distributed import Client
+    from matplotlib.axes import Axes
+
 MOST_STEPS_AHEAD = 10_000
 _MOST_ROWS_IN_A_PAGE = 200
 
 
 def as_rows(forecast: pd.DataFrame) -> list[list[Any]]:
     """A forecast as text, for a table."""
-    cells = [
-        [text.figure(value, 5) for value in values]
-        if name in ("forecast", "lower", "upper")
-        else values.astype(str)
-        for name, values in forecast.items()
-    ]
+    numbers = [name for name in ("forecast", "lower", "upper") if name in forecast]
+    figures = {name: forecast[name].map(lambda value: text.figure(value, 5)) for name in numbers}
+    cells = [values.astype(str) for _, values in forecast.assign(**figures).items()]
     return [list(forecast.columns), *map(list, zip(*cells, strict=True))]
 
 
 class Forecaster(HoldsFunctions):
     """Predicts each value from those before it, the season, and columns that are known in advance.
 
-    `model` is None (a blend of linear and network models), "linear", "network", or any model of
-    your own, which gets the lags, oldest first, and then the known columns.
+    Parameters
+    ----------
+    lags, season : optional
+        How many past values the model sees, and a season's length in steps.
+    model, theta : optional
+        "linear", "network", or a model of your own with its start, which gets the lags, oldest
+        first, and then the known columns. By default it is a blend of the first two.
+
+    Examples
+    --------
+    >>> forecaster = fl.Forecaster().fit({"y": np.arange(40.0)}, target="y")
+    >>> forecaster.predict(2)["forecast"].round().tolist()
+    [40.0, 41.0]
     """
 
     def __init__(
@@ -82,7 +94,7 @@ class Forecaster(HoldsFunctions):
         target: str | None = None,
         known: Sequence[str] = (),
         by: str | None = None,
-        client: Any = None,
+        client: Client | None = None,
     ) -> Self:
         """`time` defaults to the table's dates, or else the rows' order. `by` names each series."""
         frame, known = series_frame(table), [known] if isinstance(known, str) else known or ()
@@ -97,11 +109,11 @@ class Forecaster(HoldsFunctions):
 
     def _choices(self, table: SeriesTable) -> Choices:
         seasons = [self.season] if self.season else table.timeline.seasons()
-        return Choices(
-            self.lags, self.model, seasons, self._runtime, self.theta, may_be_naive=bool(table.by)
-        )
+        return Choices(self.lags, self.model, seasons, self._runtime, self.theta, bool(table.by))
 
-    def _map(self, work: Callable[[Any], Any], jobs: Sequence[Any], client: Any) -> list[Any]:
+    def _map(
+        self, work: Callable[[Any], Any], jobs: Sequence[Any], client: Client | None
+    ) -> list[Any]:
         return map_over(work, jobs, replace(self._runtime.hardware, client=client))
 
     def _check(self, horizon: int, level: float) -> None:
@@ -120,9 +132,7 @@ class Forecaster(HoldsFunctions):
         self._check(horizon, level)
         table, parts = self.table, []
         if future is not None and not table.known:
-            raise FitlingError(
-                "future holds the coming values of known columns, but this forecaster was fitted with none."
-            )
+            raise FitlingError("future is for known columns, but this forecaster has none.")
         futures = {} if future is None else table.by_label(series_frame(future))
         for group, model in self._models.items():
             own = futures.get(label_of(group), futures.get(None))
@@ -162,7 +172,7 @@ class Forecaster(HoldsFunctions):
         return min(member.engine for model in self._models.values() for member in model.members)
 
     def backtest(
-        self, horizon: int = 1, origins: int = 8, level: float = 0.9, client: Any = None
+        self, horizon: int = 1, origins: int = 8, level: float = 0.9, client: Client | None = None
     ) -> Backtest:
         """Forecasts each of the last `origins` horizons, fitting anew on what came before."""
         self._check(horizon, level)
@@ -197,8 +207,8 @@ class Forecaster(HoldsFunctions):
         backtest: Backtest | None = None,
         group: Hashable = None,
         level: float = 0.9,
-        ax: Any = None,
-    ) -> Any:
+        ax: Axes | None = None,
+    ) -> Axes:
         """The end of a series, its forecast with the interval, and any backtest's forecasts."""
         from fitling.report import plots
 
@@ -224,12 +234,10 @@ class Forecaster(HoldsFunctions):
     ) -> None:
         """Writes an HTML page with the forecast, and a backtest if one is given."""
         page = Page(f"Forecast of {self.table.target}", repr(self).splitlines())
-        page.pictures["The forecast"] = lambda ax: self.plot(
-            horizon, future, backtest=backtest, ax=ax
-        )
-        page.tables["The next values"] = as_rows(
-            self.predict(horizon, future).head(_MOST_ROWS_IN_A_PAGE)
-        )
+        shown = {"horizon": horizon, "future": future, "backtest": backtest}
+        page.pictures["The forecast"] = lambda ax: self.plot(**shown, ax=ax)
+        coming = self.predict(horizon, future).head(_MOST_ROWS_IN_A_PAGE)
+        page.tables["The next values"] = as_rows(coming)
         if backtest:
             page.tables[backtest.heading()] = backtest.rows()[:_MOST_ROWS_IN_A_PAGE]
         write_page(path, page)
@@ -252,13 +260,9 @@ class Forecaster(HoldsFunctions):
     def to_record(self) -> Record:
         self._check(1, 0.5)
         is_own = not isinstance(self.model, str | None)
+        settings = {"lags": self.lags, "season": self.season, "seed": self._runtime.seed}
         return {
-            "settings": {
-                "lags": self.lags,
-                "model": None if is_own else self.model,
-                "season": self.season,
-                "seed": self._runtime.seed,
-            },
+            "settings": settings | {"model": None if is_own else self.model},
             "table": self.table.to_record(),
             "models": [[group, model.to_record()] for group, model in self._models.items()],
             "can_refit": self._can_refit and not is_own and self.theta is None,
@@ -267,21 +271,14 @@ class Forecaster(HoldsFunctions):
     @classmethod
     def from_record(cls, record: Record) -> Forecaster:
         forecaster = cls(**record["settings"])
-        forecaster.table, forecaster._can_refit = (
-            SeriesTable.from_record(record["table"]),
-            record["can_refit"],
-        )
-        forecaster._models = {
-            checked("group", group, str | float | None): SeriesModel.from_record(model)
-            for group, model in record["models"]
-        }
+        forecaster.table = SeriesTable.from_record(record["table"])
+        forecaster._can_refit = record["can_refit"]
+        for group, saved in record["models"]:
+            model = SeriesModel.from_record(saved)
+            forecaster._models[checked("group", group, str | float | None)] = model
         # What would fail later fails here, where it is known that the file is at fault.
-        (
-            repr(forecaster),
-            forecaster.table.timeline.times(
-                np.array([m.series.next_step for m in forecaster._models.values()])
-            ),
-        )
+        forecaster.table.timeline.times(np.array([model.series.next_step]))
+        repr(forecaster)
         return forecaster
 
 

@@ -49,9 +49,8 @@ def windows(values: Array, positions: Array, lags: Array) -> Array:
 
 def training_rows(design: Design, values: Array, extra: Array) -> tuple[Array, Array]:
     """Features and targets for the steps at which the value and all its lags were observed."""
-    features, level = design.features(
-        windows(values, np.arange(len(values)), design.lags), extra[: len(values)]
-    )
+    past = windows(values, np.arange(len(values)), design.lags)
+    features, level = design.features(past, extra[: len(values)])
     is_whole = np.isfinite(features).all(axis=1) & np.isfinite(values)
     return features[is_whole], (values - level)[is_whole]
 
@@ -64,9 +63,7 @@ def run_forward(
     paths = np.empty((len(origins), reach + horizon))
     paths[:, :reach] = values[np.maximum(origins[:, None] - np.arange(reach, 0, -1), 0)]
     for ahead in range(horizon):
-        features, level = design.features(
-            paths[:, reach + ahead - design.lags],
-            extra[np.minimum(origins + ahead, len(extra) - 1)],
-        )
+        known = extra[np.minimum(origins + ahead, len(extra) - 1)]
+        features, level = design.features(paths[:, reach + ahead - design.lags], known)
         paths[:, reach + ahead] = level + np.reshape(step(features), -1)
     return paths[:, reach:]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ from fitling.solve.runtime import Runtime
 _LEAST_ROWS_FOR_A_NETWORK = 500
 _MOST_ORIGINS = 500
 _LONGEST_SHORT_SEASON = 60
+_MEMBERS = ("members", "trial_members")
 _HELD_BACK = 0.3
 _SHARPNESS = 4
 """A model whose error is a fifth larger than another's gets half its share."""
@@ -68,9 +69,8 @@ class Member:
     def paths(self, series: Series, origins: Array, horizon: int) -> Array:
         values = np.log(series.filled) if self.in_logs else series.filled
         with np.errstate(all="ignore"):
-            paths = run_forward(
-                self.design, self.step, values, series.extra(self.design, horizon), origins, horizon
-            )
+            extra = series.extra(self.design, horizon)
+            paths = run_forward(self.design, self.step, values, extra, origins, horizon)
             return np.exp(paths) if self.in_logs else paths
 
 
@@ -102,16 +102,14 @@ class Series:
         return np.hstack([design.calendar(self.first_step + positions), known])
 
     def actual(self, origins: Array, horizon: int) -> Array:
-        return np.append(self.values, np.full(horizon, np.nan))[
-            origins[:, None] + np.arange(horizon)
-        ]
+        padded = np.append(self.values, np.full(horizon, np.nan))
+        return padded[origins[:, None] + np.arange(horizon)]
 
 
 def _carried_forward(values: Array) -> Array:
     is_known = ~np.isnan(values)
-    return values[
-        np.maximum.accumulate(np.where(is_known, np.arange(len(values)), np.argmax(is_known)))
-    ]
+    latest = np.where(is_known, np.arange(len(values)), np.argmax(is_known))
+    return values[np.maximum.accumulate(latest)]
 
 
 @dataclass(frozen=True)
@@ -131,44 +129,27 @@ class SeriesModel:
         members = [_fitted(series, *plan, choices) for plan in plans]
         if not any(members) and choices.may_be_naive:
             unmoved = Ridge(np.zeros(1 + series.known.shape[1]), 0.0)
-            naive = [
-                Member(Design(np.array([1]), (), False, True), False, unmoved, "the last value")
-            ]
+            design = Design(np.array([1]), (), has_trend=False, is_relative=True)
+            naive = [Member(design, False, unmoved, "the last value")]
             return cls(series, naive, np.ones(1), naive, 1)
         if not any(members):
             raise TooShort(
                 f"The series is too short: {np.isfinite(series.values).sum()} values leave too few "
                 f"unbroken runs of {int(plans[-1][0].lags[0]) + 1}. Use fewer lags, or more data."
             )
-        trials = [
-            member and _fitted(series.until(trial_from), *plan, choices)
-            for member, plan in zip(members, plans, strict=True)
-        ]
+        pairs = zip(members, plans, strict=True)
+        trials = [one and _fitted(series.until(trial_from), *plan, choices) for one, plan in pairs]
         if not any(trials):
             # On a very short series, the errors of the fit itself are all that there is.
             trials, trial_from = members, 1
-        pairs = [
-            (member, trial)
-            for member, trial in zip(members, trials, strict=True)
-            if member and trial
-        ]
-        model = cls(
-            series,
-            [member for member, _ in pairs],
-            np.ones(1),
-            [trial for _, trial in pairs],
-            trial_from,
-        )
+        tried = [member for member, trial in zip(members, trials, strict=True) if member and trial]
+        model = cls(series, tried, np.ones(1), list(filter(None, trials)), trial_from)
         paths, actual = model._trial_paths(int(np.clip(min(choices.seasons, default=6), 3, 12)))
-        errors = (
-            np.nan_to_num(abs(paths - actual)[:, np.isfinite(actual)].mean(axis=1), nan=np.inf)
-            + 1e-300
-        )
+        errors = abs(paths - actual)[:, np.isfinite(actual)].mean(axis=1)
+        errors = np.nan_to_num(errors, nan=np.inf) + 1e-300
         merits = np.nan_to_num((errors.min() / errors) ** _SHARPNESS, nan=1)
         kept = np.flatnonzero(merits > 0.05)
-        best, their_trials = (
-            [some[k] for k in kept] for some in (model.members, model.trial_members)
-        )
+        best, their_trials = ([some[k] for k in kept] for some in (tried, model.trial_members))
         return cls(series, best, merits[kept] / merits[kept].sum(), their_trials, trial_from)
 
     def _trial_paths(self, horizon: int) -> tuple[Array, Array]:
@@ -180,13 +161,9 @@ class SeriesModel:
     def forecast(self, horizon: int, known: Array, level: float) -> Forecast:
         """`known` holds the known columns at the coming steps."""
         past = self.series
-        series = Series(
-            past.first_step, past.values, np.vstack([past.known[: len(past.values)], known])
-        )
+        series = replace(past, known=np.vstack([past.known[: len(past.values)], known]))
         origin = np.array([len(series.values)])
-        centre = self.shares @ np.array(
-            [member.paths(series, origin, horizon)[0] for member in self.members]
-        )
+        centre = self.shares @ [one.paths(series, origin, horizon)[0] for one in self.members]
         if not np.isfinite(centre).all():
             raise GrowsWithoutBound(
                 "The forecast grows without bound. Ask for a shorter horizon, or use another model."
@@ -203,21 +180,16 @@ class SeriesModel:
 
     def describe(self) -> str:
         order = np.argsort(-self.shares)
-        return "; ".join(
-            f"{self.shares[k]:.0%} {self.members[k].name}" for k in order[:3]
-        ) + f"; {len(order) - 3} more" * (len(order) > 3)
+        leaders = [f"{self.shares[k]:.0%} {self.members[k].name}" for k in order[:3]]
+        return "; ".join(leaders) + f"; {len(order) - 3} more" * (len(order) > 3)
 
     def to_record(self) -> Record:
         def record(member: Member) -> Record:
             step = member.step
-            return vars(member) | {
-                "design": asdict(member.design),
-                "step": asdict(step) if isinstance(step, Ridge) else step.to_record(),
-            }
+            saved = asdict(step) if isinstance(step, Ridge) else step.to_record()
+            return vars(member) | {"design": asdict(member.design), "step": saved}
 
-        members = {
-            name: list(map(record, getattr(self, name))) for name in ("members", "trial_members")
-        }
+        members = {name: list(map(record, getattr(self, name))) for name in _MEMBERS}
         return vars(self) | members | {"series": asdict(self.series)}
 
     @classmethod
@@ -225,29 +197,18 @@ class SeriesModel:
         series = built(Series, record["series"])
 
         def member(saved: Record) -> Member:
-            step = (
-                Predictor.from_record(saved["step"])
-                if "graph" in saved["step"]
-                else built(Ridge, saved["step"])
-            )
+            step = saved["step"]
+            step = Predictor.from_record(step) if "graph" in step else built(Ridge, step)
             design = built(Design, saved["design"])
-            is_sound = (
-                design.lags.dtype.kind == "i"
-                and 0
-                < design.lags.min()
-                <= design.lags.max()
-                == design.lags[0]
-                <= len(series.values)
-            )
+            lags, most = design.lags, max(len(series.values), 1)
+            is_sound = lags.dtype.kind == "i" and 0 < lags.min() <= lags.max() == lags[0] <= most
             if not (is_sound and all(season > 0 for season in design.seasons)):
                 raise FitlingError("the lags do not suit the series")
             return built(Member, saved, design=design, step=step)
 
-        members = {name: list(map(member, record[name])) for name in ("members", "trial_members")}
+        members = {name: list(map(member, record[name])) for name in _MEMBERS}
         model = built(cls, record, series=series, **members)
-        if not 0 <= model.trial_from <= len(series.values) or len(series.known) < len(
-            series.values
-        ):
+        if not 0 <= model.trial_from <= len(series.values) <= len(series.known):
             raise FitlingError("the trials do not suit the series")
         with contextlib.suppress(GrowsWithoutBound):
             model.forecast(1, series.known[-1:], 0.9)
@@ -263,10 +224,8 @@ def _reach(errors: Array, level: float) -> Array:
     sound = max(int(np.sum(counts >= max(counts[0] / 3, 1))), 1)
     if not counts[0]:
         return np.full(len(counts), np.inf)
-    usual = (
-        np.maximum.accumulate(np.nansum(errors[:, :sound], axis=0) / np.maximum(counts[:sound], 1))
-        + 1e-300
-    )
+    means = np.nansum(errors[:, :sound], axis=0) / np.maximum(counts[:sound], 1)
+    usual = np.maximum.accumulate(means) + 1e-300
     pooled = (errors[:, :sound] / usual)[np.isfinite(errors[:, :sound])]
     further = usual[-1] * np.sqrt(np.arange(sound + 1, len(counts) + 1) / sound)
     return np.append(usual, further) * np.quantile(pooled, min(level * (1 + 1 / counts[0]), 1))
@@ -283,10 +242,8 @@ def _plans(series: Series, choices: Choices) -> list[tuple[Design, bool, ModelLi
         season = short[0] if short else 4
         most = max(count // 6, 1)
         longer = [round(s) + k for s in seasons[1:2] if s <= min(most, 200) for k in (-1, 0, 1)]
-        lag_sets = [
-            np.unique([*range(1, min(n, most) + 1), *longer])
-            for n in dict.fromkeys(min(n, most) for n in (season + 1, min(4 * season, 48)))
-        ]
+        counts = dict.fromkeys(min(n, most) for n in (season + 1, min(4 * season, 48)))
+        lag_sets = [np.unique([*range(1, n + 1), *longer]) for n in counts]
     if choices.model not in (None, "linear", "network"):
         return [(Design(lag_sets[0][::-1], (), False, False), False, choices.model)]
     logs = [False, True] if _suits_logs(series.filled) else [False]
@@ -296,10 +253,8 @@ def _plans(series: Series, choices: Choices) -> list[tuple[Design, bool, ModelLi
             # A wandering level; a steady one; a trend.
             for is_relative, has_trend in ((True, False), (False, False), (False, True)):
                 cycles = short if is_relative else seasons
-                plans += [
-                    (Design(lags[::-1], cycles, has_trend, is_relative), in_logs, "linear")
-                    for in_logs in logs
-                ]
+                design = Design(lags[::-1], cycles, has_trend, is_relative)
+                plans += [(design, in_logs, "linear") for in_logs in logs]
     if choices.model == "network" or (choices.model is None and count >= _LEAST_ROWS_FOR_A_NETWORK):
         plans.append((Design(lag_sets[-1][::-1], seasons, False, True), False, "network"))
     return plans
@@ -316,28 +271,21 @@ def _suits_logs(values: Array) -> bool:
 def _fitted(
     series: Series, design: Design, in_logs: bool, kind: ModelLike, choices: Choices
 ) -> Member | None:
-    features, y = training_rows(
-        design, np.log(series.values) if in_logs else series.values, series.extra(design)
-    )
+    values = np.log(series.values) if in_logs else series.values
+    features, y = training_rows(design, values, series.extra(design))
     if len(y) < 3:
         return None
     name = f"{kind if kind in ('linear', 'network') else 'your model'} on {len(design.lags)} lags"
-    name += (
-        " in logs" * in_logs
-        + " about the recent level" * design.is_relative
-        + " with a trend" * design.has_trend
-    )
+    name += " in logs" * in_logs + " about the recent level" * design.is_relative
+    name += " with a trend" * design.has_trend
     if kind == "linear":
-        return Member(
-            design, in_logs, Ridge.fit(features, y, Standardizer.of(features).factor), name
-        )
+        ridge = Ridge.fit(features, y, Standardizer.of(features).factor)
+        return Member(design, in_logs, ridge, name)
     hardware, seed = choices.runtime.hardware, choices.runtime.seed
     settings: Record = {"seed": seed, "engine": hardware.engine, "threads": hardware.threads}
     if kind == "network":
         kind = stack(dense(32, relu), dense(32, relu), dense(1))
-        settings |= {
-            "epochs": max(_NETWORK_UPDATES * _NETWORK_BATCH // len(y), 10),
-            "batch_size": _NETWORK_BATCH,
-        }
+        epochs = max(_NETWORK_UPDATES * _NETWORK_BATCH // len(y), 10)
+        settings |= {"epochs": epochs, "batch_size": _NETWORK_BATCH}
     found = fit(kind, features, y, choices.theta, progress=False, **settings)
     return Member(design, in_logs, found.known_predictor(), name, found.engine)

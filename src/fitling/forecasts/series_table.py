@@ -62,9 +62,7 @@ class SeriesTable:
                 f"{target!r} is the target, so it cannot also be known, or be the time or the "
                 "group."
             )
-        categories = [
-            cells for name in known if (cells := column(frame, name)).kind() == "category"
-        ]
+        categories = [c for name in known if (c := column(frame, name)).kind() == "category"]
         levels = {cells.name: sorted(set(cells.labels()) - {None}) for cells in categories}
         day_first = column(frame, time).day_first() if time else None
         table = cls(time, target, known, by, levels, day_first, Timeline("number", 0, 1))
@@ -84,9 +82,8 @@ class SeriesTable:
             first = int(observed.min())
             grid = np.full((own.max() - first + 1, cells.shape[1]), np.nan)
             grid[own[own >= first] - first] = cells[rows[own >= first]]
-            series[group] = Series(
-                first, grid[: observed.max() - first + 1, 0].copy(), grid[:, 1:].copy()
-            )
+            values = grid[: observed.max() - first + 1, 0].copy()
+            series[group] = Series(first, values, grid[:, 1:].copy())
         return series
 
     def rows_by_group(self, frame: pd.DataFrame) -> dict[Any, Array]:
@@ -103,10 +100,7 @@ class SeriesTable:
     def by_label(self, future: pd.DataFrame) -> dict[str | None, pd.DataFrame]:
         """The rows for each group, by a spelling that is alike in all tables."""
         rows = self.rows_by_group(future)
-        return {
-            None if group is None else label_of(group): future.iloc[own]
-            for group, own in rows.items()
-        }
+        return {None if g is None else label_of(g): future.iloc[own] for g, own in rows.items()}
 
     def steps_ahead(self, series: Series, future: pd.DataFrame) -> Array:
         """For each row, 0 if it is the series' next step. Rows with no time follow in order."""

@@ -74,19 +74,14 @@ class Timeline:
     def times(self, steps: Array) -> Array:
         counts: Array = self.origin + steps * self.stride
         if self.unit == "number":
-            return (
-                counts.astype(np.int64)
-                if float(self.origin).is_integer() and float(self.stride).is_integer()
-                else counts
-            )
+            is_whole = float(self.origin).is_integer() and float(self.stride).is_integer()
+            return counts.astype(np.int64) if is_whole else counts
         counts, offset = counts.astype(np.int64), np.timedelta64(self.offset, "us")
         if self.unit == "business day":
             return np.busday_offset(np.datetime64(0, "D"), counts) + offset
-        return (
-            (counts + (self.offset < 0)).astype("M8[M]") + offset
-            if self.unit == "month"
-            else counts.astype("M8[us]")
-        )
+        if self.unit == "month":
+            return (counts + (self.offset < 0)).astype("M8[M]") + offset
+        return counts.astype("M8[us]")
 
     def seasons(self) -> list[float]:
         """The lengths of the calendar's cycles that last two steps or more, shortest first."""
@@ -100,13 +95,8 @@ class Timeline:
 
     def describe(self) -> str:
         count, unit = self.stride, self.unit.replace("number", "unit")
-        for name, length in {
-            "week": _WEEK,
-            "day": _DAY,
-            "hour": _DAY // 24,
-            "minute": 60_000_000,
-            "second": 1_000_000,
-        }.items():
+        lengths = {"week": _WEEK, "day": _DAY, "hour": _DAY // 24, "minute": 6e7, "second": 1e6}
+        for name, length in lengths.items():
             if unit == "microsecond" and count % length == 0:
                 count, unit = count // length, name
         return f"{count:g} {unit}{'s' * (count != 1)}"
@@ -123,9 +113,8 @@ def _unit_of(times: Array) -> tuple[str, int]:
     for since in (times - months, times - (months + np.timedelta64(1, "M"))):
         if (since == since[0]).all():
             return "month", int(since[0].astype(np.int64))
-    is_daily = (times - days == (times - days)[0]).all() and np.diff(days).min() == np.timedelta64(
-        1, "D"
-    )
+    is_at_one_hour = (times - days == (times - days)[0]).all()
+    is_daily = is_at_one_hour and np.diff(days).min() == np.timedelta64(1, "D")
     if is_daily and np.is_busday(days).all() and days[-1] - days[0] > np.timedelta64(13, "D"):
         return "business day", int((times - days)[0].astype(np.int64))
     return "microsecond", 0

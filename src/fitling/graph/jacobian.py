@@ -42,7 +42,7 @@ def jacobian(output: Node, inputs: Sequence[Node], *beside: Tensor) -> Tensor:
     ends = list(itertools.accumulate(sizes))
 
     def column(direction: Tensor) -> Tensor:
-        along = sum(
+        along: Tensor = sum(
             np.sum(Traced(slope).flatten() * direction[end - slope.size : end])
             for slope, end in zip(slopes, ends, strict=True)
         )

@@ -76,7 +76,7 @@ def node_from_record(record: Mapping[str, Any]) -> Node:
 
 
 # A node pickles as the graph that makes it, and so comes back as one with any equal node.
-copyreg.pickle(Node, lambda node: (node_from_record, (to_record([node]),)))  # type: ignore[arg-type,return-value]
+copyreg.pickle(Node, lambda node: (node_from_record, (to_record([node]),)))
 
 
 def _attribute(key: str, value: Any) -> Any:

@@ -12,11 +12,14 @@ from numpy.typing import DTypeLike
 
 from fitling.errors import FitlingError
 from fitling.graph import elementwise as ew
-from fitling.graph.node import BOOL, Array, DType, Node, Shape, constant, in_order, placeholder
+from fitling.graph.node import BOOL, DType, Node, Shape, constant, in_order, placeholder
 from fitling.graph.views import detach
 
-Tensor = Array
-"""What a model computes with: an array or a number, or the `Traced` value that stands for one."""
+Tensor = Any
+"""What a model computes with: an array or a number, or the `Traced` value that stands for one.
+
+NumPy's annotations know only real arrays, so no narrower type passes through its functions.
+"""
 
 REWRITES: dict[str, Callable[..., Any]] = {}
 """NumPy's functions and ufuncs, by their names below `np`, written in terms of primitives."""

@@ -22,17 +22,12 @@ def curve_error(
     """The standard error of each output at each x, with a row for each."""
     model = predictor.model
     free = [node for name, node in model.parameters.items() if name not in fixed]
-    slopes_at = Rowwise(
-        [model.x], [jacobian(model.output, free).node], predictor.values, predictor.hardware
-    )
-    (slopes,), null = (
-        slopes_at([predictor.rows_of(x)[0]]),
-        uncertainty.directions[uncertainty.is_null].T,
-    )
+    rows = jacobian(model.output, free).node
+    slopes_at = Rowwise([model.x], [rows], predictor.values, predictor.hardware)
+    (slopes,) = slopes_at([predictor.rows_of(x)[0]])
+    null = uncertainty.directions[uncertainty.is_null].T
     is_open = (abs(slopes @ null) > 1e-6 * (abs(slopes) @ abs(null))).any(axis=-1)
-    return np.where(
-        is_open, np.inf, np.hypot.reduce(slopes @ uncertainty.root.T, axis=-1, initial=0)
-    )
+    return np.where(is_open, np.inf, np.hypot.reduce(slopes @ uncertainty.root.T, -1, initial=0))
 
 
 def band_of_numbers(
@@ -61,14 +56,10 @@ def band_of_counts(
     if not is_for_a_point:
         logarithm = special.ndtri((1 + level) / 2) * error / mean
         # Where the mean is lost in its error, the factor would be beyond all reason.
-        return mean * np.exp(-logarithm), mean * (
-            1 + np.minimum(np.expm1(logarithm), 4 * logarithm)
-        )
+        rise = np.minimum(np.expm1(logarithm), 4 * logarithm)
+        return mean * np.exp(-logarithm), mean * (1 + rise)
     from scipy.stats import nbinom
 
     excess = np.maximum(error**2 / mean, 1e-9)
-    low, high = (
-        nbinom.ppf(tail, mean / excess, 1 / (1 + excess))
-        for tail in ((1 - level) / 2, (1 + level) / 2)
-    )
+    low, high = nbinom.interval(level, mean / excess, 1 / (1 + excess))
     return np.where(np.isinf(error), 0, low)[()], np.where(np.isinf(error), np.inf, high)[()]

@@ -10,7 +10,7 @@ from fitling.graph.jacobian import jacobian
 from fitling.graph.node import FLOAT64, Array, placeholder
 from fitling.graph.reductions import total
 from fitling.graph.traced import Traced, converted
-from fitling.graph.views import spread
+from fitling.graph.views import broadcast, spread
 from fitling.losses.criterion import Criterion
 from fitling.losses.problem import DataProblem
 from fitling.solve.curvature import Curvature
@@ -32,85 +32,50 @@ def sandwich(
     """
     shape, size = problem.prediction.shape, problem.size
     columns = dict(zip(problem.columns, problem.arrays, strict=True))
-    values = problem.values_of(thetas)
-    per_sigma, weight = cell_factors(problem.columns)
+    (per_sigma, weight), values = cell_factors(problem.columns), problem.values_of(thetas)
     errors = converted(Traced(problem.prediction) - Traced(problem.columns[1]), FLOAT64) * per_sigma
-    wanted = [spread(np.broadcast_to(part, shape).node) for part in (errors, weight)]
-    residuals, weights = (
-        a.ravel() for a in by_group(wanted, columns, values, problem.groups, hardware)
-    )
-
+    wanted = [spread(broadcast(part.node, shape)) for part in (errors, weight)]
+    residuals, weights = map(np.ravel, by_group(wanted, columns, values, problem.groups, hardware))
     is_live = (weights > 0) & np.isfinite(residuals)
     residuals, weights = np.where(is_live, residuals, 0), np.where(is_live, weights, 0)
     # Where parameters are shared, the noise is taken to be of one kind throughout.
-    cells = (
-        np.array([len(weights)])
-        if problem.shared
-        else problem.groups[:, 1] * problem.prediction.size
-    )
+    counts = problem.groups[:, 1] * problem.prediction.size
+    counts = counts.sum(keepdims=True) if problem.shared else counts
     freedom = plain.freedom.max() if problem.shared else plain.freedom
 
-    def summed(values: Array) -> Array:
-        return np.add.reduceat(values, np.cumsum(cells) - cells, dtype=float)
+    def summed(cells: Array) -> Array:
+        return np.add.reduceat(cells, np.cumsum(counts) - counts, dtype=float)
 
     points, sizes = summed(is_live), abs(residuals)
     mean = np.maximum(summed(sizes) / points, 1e-300)
-    scale = _MAD_TO_DEVIATION * mean * _ranked(sizes / np.repeat(mean, cells), cells, freedom // 2)
+    scale = _MAD_TO_DEVIATION * mean * _ranked(sizes / mean.repeat(counts), counts, freedom // 2)
     # Most points may lie on the curve itself, as whole numbers can.
     scale = np.where(scale > 1e-6 * mean, scale, 1.25 * mean)
-    reach = np.repeat(_BANDWIDTH * scale / np.cbrt(points), cells)
-    bends = (
-        (_slope(problem.loss, residuals + reach) - _slope(problem.loss, residuals - reach))
-        * is_live
-        / (2 * reach)
-    )
-    squares = weights * _slope(problem.loss, residuals) ** 2
-    clipped = np.minimum(sizes / np.repeat(scale, cells), 3)
-    noise = np.nan_to_num(scale * np.sqrt(summed(weights * clipped**2) / freedom)) * np.ones(
-        len(thetas)
-    )
-    within = summed(bends) ** 2 / summed(bends**2)
-    averages = [
-        (summed(values) / points)[:, None, None] * np.eye(size) for values in (bends, squares)
-    ]
+    inlying = weights * np.minimum(sizes / scale.repeat(counts), 3) ** 2
+    noise = np.nan_to_num(scale * np.sqrt(summed(inlying) / freedom)) * np.ones(len(thetas))
 
+    reach = np.repeat(_BANDWIDTH * scale / np.cbrt(points), counts)
+    below, at, above = (_slope(problem.loss, residuals + shift) for shift in (-reach, 0, reach))
+    cells = [(above - below) * is_live / (2 * reach), weights * at**2]
+    within = summed(cells[0]) ** 2 / summed(cells[0] ** 2)
     # In the plain curvature's directions, JᵀJ is the identity, so no digits are lost.
     root = plain.directions * ~plain.is_null[..., None]
+    matrices = np.array([summed(one) / points for one in cells])[..., None, None] * np.eye(size)
     if not problem.shared:
         basis = placeholder("directions", (size, size), FLOAT64)
         factor = np.broadcast_to(per_sigma * np.sqrt(weight), shape).reshape(-1, 1)
-        rows = Traced(
-            spread(
-                (jacobian(problem.prediction, problem.parameters) * factor @ Traced(basis).T).node
-            )
-        )
-        names = [
-            placeholder(name, (problem.prediction.size,), FLOAT64, True)
-            for name in ("bends", "squares")
-        ]
-        columns |= {
-            name: cells.reshape(-1, name.size)
-            for name, cells in zip(names, (bends, squares), strict=True)
-        }
-        sums = [
-            total(np.einsum("ki,kj->ij", rows * Traced(name)[:, None], rows).node) for name in names
-        ]
-        pooled = (_POOLING * size / (_POOLING * size + within))[:, None, None]
+        rows = jacobian(problem.prediction, problem.parameters) * factor @ Traced(basis).T
+        names = [placeholder(f"cells {k}", (len(rows), 1), FLOAT64, True) for k in (0, 1)]
+        columns |= {n: one.reshape(-1, *n.shape) for n, one in zip(names, cells, strict=True)}
+        sums = [total(np.einsum("ki,kj->ij", rows * Traced(name), rows).node) for name in names]
         found = by_group(sums, columns, values | {basis: root}, problem.groups, hardware)
-        averages = [
-            pooled * mean + (1 - pooled) * one for mean, one in zip(averages, found, strict=True)
-        ]
-    curvature, variance = (
-        np.nan_to_num(matrix, posinf=0) + 1e-300 * np.eye(size) for matrix in averages
-    )
-    # The fit draws as many points as it has parameters into the bend, where they tell nothing.
-    inflation = np.sqrt(points / freedom) / np.clip(
-        1 - (points - freedom) * (1 / within - 1 / points), 0.3, 1
-    )
+        matrices += (found - matrices) * (within / (_POOLING * size + within))[:, None, None]
+    curvature, variance = np.nan_to_num(matrices, posinf=0) + 1e-300 * np.eye(size)
     directions = np.linalg.cholesky(variance).swapaxes(1, 2) @ np.linalg.solve(curvature, root)
-    return np.where(
-        plain.is_null[..., None], plain.directions, directions * inflation[:, None, None]
-    ), noise
+    # The fit draws as many points as it has parameters into the bend, where they tell nothing.
+    telling = np.clip(1 - (points - freedom) * (1 / within - 1 / points), 0.3, 1)
+    directions *= (np.sqrt(points / freedom) / telling)[:, None, None]
+    return np.where(plain.is_null[..., None], plain.directions, directions), noise
 
 
 def _slope(loss: Criterion, residuals: Array) -> Array:

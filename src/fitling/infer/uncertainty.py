@@ -8,6 +8,7 @@ import numpy as np
 
 from fitling.engines import Hardware
 from fitling.errors import FitlingError
+from fitling.files.records import Record, built
 from fitling.graph.node import Array, Shape
 from fitling.infer.sandwich import sandwich
 from fitling.losses.problem import DataProblem
@@ -30,47 +31,36 @@ class Uncertainty:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(
-        cls, problem: DataProblem, solution: Solution, absolute_sigma: bool, hardware: Hardware
-    ) -> Uncertainty | None:
+    def of(cls, problem: DataProblem, solution: Solution, hardware: Hardware) -> Uncertainty | None:
         if (curvature := solution.curvature) is None:
             return None
         loss, directions, is_null = problem.loss, curvature.directions, curvature.is_null
         freedom = curvature.freedom.astype(float)
-        if loss.targets == "counts" or (absolute_sigma and loss.is_squared):
+        if loss.targets == "counts" or (solution.plan.request.absolute_sigma and loss.is_squared):
             # A count's variance is its mean, and its weight is half of one over that.
-            noise, freedom = (
-                np.full_like(freedom, 1 if loss.is_squared else 0.5**0.5),
-                freedom + np.inf,
-            )
+            noise = np.full_like(freedom, 1 if loss.is_squared else 0.5**0.5)
+            freedom[:] = np.inf
         else:
             noise = curvature.norm / np.sqrt(freedom)
         if loss.is_robust:
             directions, noise = sandwich(problem, solution.thetas, curvature, hardware)
         else:
-            directions = (
-                directions * noise[:, None, None]
-                if not is_null.any()
-                else directions * np.where(is_null, 1, noise[:, None])[..., None]
-            )
+            directions = directions * np.where(is_null, 1, noise[:, None])[..., None]
         if (is_open := ~(freedom > 0) | ~np.isfinite(noise)).any():
-            directions[is_open], is_null, noise[is_open] = (
-                np.eye(problem.size),
-                is_null | is_open[:, None],
-                np.inf,
-            )
-        return cls(
-            directions,
-            is_null,
-            noise * (problem.data.typical_error if loss.is_centred else np.nan),
-            freedom,
-        )
+            directions[is_open], noise[is_open] = np.eye(problem.size), np.inf
+            is_null = is_null | is_open[:, None]
+        noise *= problem.data.typical_error if loss.is_centred else np.nan
+        return cls(directions, is_null, noise, freedom)
 
-    def check_shapes(self, groups: Shape, size: int) -> None:
-        rows = self.is_null.shape[-1:]
+    @classmethod
+    def from_record(cls, record: Record | None, groups: Shape, size: int) -> Uncertainty | None:
+        if record is None:
+            return None
+        found, rows = built(cls, record), record["is_null"].shape[-1:]
         shapes = (*groups, *rows, size), (*groups, *rows), groups, groups
-        if tuple(a.shape for a in vars(self).values()) != shapes or self.is_null.dtype != bool:
+        if tuple(a.shape for a in vars(found).values()) != shapes or found.is_null.dtype != bool:
             raise FitlingError("the errors do not suit the parameters")
+        return found
 
     def __getitem__(self, group: int | Array) -> Uncertainty:
         return Uncertainty(*(np.asarray(values[group]) for values in vars(self).values()))
@@ -92,6 +82,5 @@ class Uncertainty:
     def covariance(self) -> Array:
         """With infinite rows and columns for the undetermined parameters."""
         is_open, root = self.undetermined, self.root
-        return np.where(
-            is_open[..., None] | is_open[..., None, :], np.inf, root.swapaxes(-1, -2) @ root
-        )
+        is_infinite = is_open[..., None] | is_open[..., None, :]
+        return np.where(is_infinite, np.inf, root.swapaxes(-1, -2) @ root)

@@ -50,7 +50,7 @@ def constant_loss(problem: DataProblem, guess: Array | None = None) -> float | N
     name = placeholder("constant guess", problem.prediction.shape, problem.prediction.dtype)
     term = term_of(problem.loss, spread(name), columns_of(problem.data))
     return Evaluator(replace(problem, parameters=(name,), term=term), Hardware("numpy")).loss(
-        [guess]
+        np.ravel(guess)
     )
 
 

@@ -7,12 +7,10 @@ edge of the sequence. Items that are not live are gaps, which part one sequence 
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from fitling.graph.traced import stop_gradient
-from fitling.losses.loss import Loss
+from fitling.graph.traced import Tensor, stop_gradient
+from fitling.losses.loss import Loss, describe
 from fitling.models.blocks import Block, as_block, lookup
 from fitling.models.recurrence import scan
 
@@ -20,7 +18,7 @@ IMPOSSIBLE = -1e20
 """A score that no path recovers from. Unlike -inf, it can be subtracted from itself."""
 
 
-def _with_edge(scores: Any, is_live: Any) -> tuple[Any, Any]:
+def _with_edge(scores: Tensor, is_live: Tensor) -> tuple[Tensor, Tensor]:
     """The scores with the edge as one more tag, which every gap must take, and those of a start."""
     column = np.reshape(is_live, (-1, 1))
     edged = np.concatenate(
@@ -29,10 +27,10 @@ def _with_edge(scores: Any, is_live: Any) -> tuple[Any, Any]:
     return edged, np.append(np.full(np.shape(scores)[1], IMPOSSIBLE), 0)
 
 
-def log_partition(scores: Any, transitions: Any, is_live: Any) -> Any:
+def log_partition(scores: Tensor, transitions: Tensor, is_live: Tensor) -> Tensor:
     """The log of the sum of exp(score) over all paths. Its gradient is the marginals."""
 
-    def step(reach: Any, item: Any) -> tuple[Any, Any]:
+    def step(reach: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
         reach = np.logaddexp.reduce(reach[:, None] + transitions, axis=0) + item
         # Taking the peak out at each step keeps long sequences within a float's precision.
         peak = stop_gradient(np.max(reach))
@@ -43,7 +41,7 @@ def log_partition(scores: Any, transitions: Any, is_live: Any) -> Any:
     return np.logaddexp.reduce(reach + transitions[:, -1]) + np.sum(peaks)
 
 
-def path_score(scores: Any, transitions: Any, tags: Any) -> Any:
+def path_score(scores: Tensor, transitions: Tensor, tags: Tensor) -> Tensor:
     """Tags count from 0, and -1 marks a gap."""
     count = np.shape(scores)[1]
     states = np.concatenate([[count], np.where(tags < 0, count, tags), [count]])
@@ -51,10 +49,10 @@ def path_score(scores: Any, transitions: Any, tags: Any) -> Any:
     return np.sum(np.where(tags[:, None] == np.arange(count), scores, 0)) + np.sum(steps)
 
 
-def best_path(scores: Any, transitions: Any, is_live: Any) -> Any:
+def best_path(scores: Tensor, transitions: Tensor, is_live: Tensor) -> Tensor:
     """Viterbi's path: the tag of each item, with the number of tags standing for a gap."""
 
-    def forward(reach: Any, item: Any) -> tuple[Any, Any]:
+    def forward(reach: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
         ways = reach[:, None] + transitions
         reach = np.max(ways, axis=0) + item
         return reach - np.max(reach), np.argmax(ways, axis=0)
@@ -68,11 +66,16 @@ def best_path(scores: Any, transitions: Any, is_live: Any) -> Any:
 def crf(block: Block) -> Block:
     """Puts learnt transitions on top of a block that scores each tag for each item.
 
-    The output holds the scores and then the transitions, as `crf_loss` and `unpacked` take it.
+    The output holds the scores and then the transitions, as `crf_loss` takes it.
+
+    Examples
+    --------
+    >>> fl.crf(fl.dense(3)).shapes((10, 4))
+    {'W': (3, 4), 'b': (3,), 'transitions': (4, 4)}
     """
     block = as_block(block)
 
-    def packed(x: Any, *theta: Any) -> Any:
+    def packed(x: Tensor, *theta: Tensor) -> Tensor:
         scores = block(x, *theta[:-1])
         return np.concatenate(
             [np.concatenate([scores, np.zeros((len(scores), 1))], axis=1), theta[-1]]
@@ -86,16 +89,20 @@ def crf(block: Block) -> Block:
     )
 
 
-def unpacked(output: Any) -> tuple[Any, Any]:
+def unpacked(output: Tensor) -> tuple[Tensor, Tensor]:
     """The scores and the transitions in the output of a `crf` block."""
     items = len(output) - np.shape(output)[1]
     return output[:items][:, :-1], output[items:]
 
 
-def _negative_log_likelihood(output: Any, tags: Any) -> Any:
+def _negative_log_likelihood(output: Tensor, tags: Tensor) -> Tensor:
     scores, transitions = unpacked(output)
     return log_partition(scores, transitions, tags >= 0) - path_score(scores, transitions, tags)
 
 
 crf_loss = Loss(_negative_log_likelihood, name="negative log-likelihood")
-"""For a `crf` block. A row of y holds a tag for each item, with -1 where there is no item."""
+describe(
+    crf_loss,
+    "For a `crf` block. A row of y holds a tag for each item, with -1 where there is no item.",
+    "fl.fit(fl.crf(fl.dense(2)), [np.eye(2)], [[0, 1]], loss=fl.crf_loss).loss < 0.01\nTrue",
+)

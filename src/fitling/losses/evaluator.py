@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -41,17 +40,18 @@ class Evaluator:
         self.runner = hardware.runner(loop, problem.rows, calls)
         self._new_state = functools.cache(self.runner.new_state)
 
-    def losses(self, thetas: Sequence[Array]) -> Array:
-        """Each parameter has a leading axis, with one entry for each θ."""
-        problem, state = self._problem, self._new_state(len(thetas[0]))
-        for parameter, values in zip(problem.parameters, thetas, strict=True):
+    def losses(self, thetas: Array) -> Array:
+        problem, state = self._problem, self._new_state(len(thetas))
+        for parameter, values in problem.values_of(thetas).items():
             state[parameter] = values
         self.runner.run(state, Task(problem.arrays, spans=problem.spans))
         return state[LOSS_SUM] / problem.divisor
 
-    def loss(self, theta: Sequence[Array]) -> float:
-        return float(self.losses([np.asarray(value)[None] for value in theta])[0])
+    def loss(self, theta: Array) -> float:
+        return float(self.losses(np.atleast_2d(theta))[0])
 
-    def loss_and_gradient(self, theta: Sequence[Array]) -> tuple[float, list[Array]]:
+    def loss_and_gradient(self, theta: Array) -> tuple[float, Array]:
         loss, state = self.loss(theta), self._new_state(1)
-        return loss, [state[slope][0] / self._problem.divisor for slope in self._slopes]
+        return loss, self._problem.flattened(
+            [state[s] for s in self._slopes]
+        ) / self._problem.divisor

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,14 +14,21 @@ from fitling.losses.evaluator import Evaluator
 from fitling.losses.problem import DataProblem, Problem
 from fitling.models.parameters import check_names
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _POINTS_ALONG_A_LINE, _POINTS_ALONG_A_SIDE = 2001, 61
 _MOST_ROWS = 20_000
 _NUMBERS_AT_ONCE = 2**22
 
 
 def plot_landscape(
-    problem: Problem, theta: Array, path: Array | None, vary: str | Sequence[str] | None, ax: Any
-) -> Any:
+    problem: Problem,
+    theta: Array,
+    path: Array | None,
+    vary: str | Sequence[str] | None,
+    ax: Axes | None,
+) -> Axes:
     from fitling.report import plots
 
     names = problem.element_names()
@@ -61,5 +68,5 @@ def _losses(problem: Problem, theta: Array, axes: list[int], places: Array) -> A
     ):
         thetas = np.tile(theta, (len(some), 1))
         thetas[:, axes] = some
-        losses.append(evaluator.losses(problem.unflattened(thetas)))
+        losses.append(evaluator.losses(thetas))
     return np.concatenate(losses) / share

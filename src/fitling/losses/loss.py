@@ -18,7 +18,21 @@ from fitling.models.model import ModelLike
 
 
 class Loss(Criterion):
-    """A measure of one example's error. A fit lowers its mean over the examples."""
+    """A measure of one example's error. A fit lowers its mean over the examples.
+
+    Calling a loss on a model, and the result on data, gives an objective: `loss(model)(x, y)`.
+
+    Parameters
+    ----------
+    function : function
+        `function(prediction, y)`, in plain NumPy, for one example.
+
+    Examples
+    --------
+    >>> quartic = fl.Loss(lambda prediction, y: (prediction - y) ** 4)
+    >>> quartic(lambda x, w: w * x)([1, 2], [1, 2])([2.0])
+    8.5
+    """
 
     def __call__(self, model: ModelLike) -> Callable[..., Objective]:
         return lambda x, y, weights=None: Objective(self, model, x, y, weights)
@@ -51,7 +65,14 @@ mae_loss = Loss(
 
 
 def huber_loss(delta: float = 1.0) -> Loss:
-    """Half the squared error up to `delta`, and a straight line beyond, so outliers count less."""
+    """Half the squared error up to `delta`, and a straight line beyond, so outliers count less.
+
+    Examples
+    --------
+    >>> fit = fl.fit("a * x", [1, 1, 1, 1], [2, 2, 2, 90], loss=fl.huber_loss(0.3))
+    >>> round(fit.params["a"], 6)
+    2.1
+    """
     if not isinstance(delta, int | float | np.number) or not 0 < delta < math.inf:
         raise FitlingError(f"Write huber_loss(delta) with a positive number, not {delta!r:.40}.")
 
@@ -68,7 +89,13 @@ def huber_loss(delta: float = 1.0) -> Loss:
 
 
 def quantile_loss(q: float) -> Loss:
-    """The pinball loss, which is least where a share q of the targets lie below the prediction."""
+    """The pinball loss, which is least where a share q of the targets lie below the prediction.
+
+    Examples
+    --------
+    >>> round(fl.fit("a * x", np.ones(9), range(9), loss=fl.quantile_loss(0.8)).params["a"], 3)
+    7.0
+    """
     if not isinstance(q, int | float | np.number) or not 0 < q < 1:
         raise FitlingError(f"Write quantile_loss(q) with q between 0 and 1, not {q!r:.40}.")
 
@@ -138,3 +165,28 @@ def _kl_divergence(logits: Tensor, y: Tensor) -> Tensor:
 
 cross_entropy_loss = Loss(_cross_entropy, name="cross-entropy", targets="classes")
 kl_loss = Loss(_kl_divergence, name="KL divergence", targets="classes")
+
+
+def describe(loss: Loss, summary: str, example: str) -> None:
+    """Gives a ready-made loss a docstring, for `help`."""
+    vars(loss)["__doc__"] = f"{summary}\n\nExamples\n--------\n>>> {example}\n"
+
+
+_ON_POINTS = "('a * x')([1, 2], [2, 6])([2.0])"
+_ON_LOGITS = "(lambda x, a: a * x)([[0.0, 0.0]], [[0.5, 0.5]])([1.0])"
+describe(l2_loss, "The sum of the squared errors.", f"fl.l2_loss{_ON_POINTS}\n4.0")
+describe(mse_loss, "The mean of the squared errors.", f"fl.mse_loss{_ON_POINTS}\n2.0")
+describe(mae_loss, "The mean of the absolute errors.", f"fl.mae_loss{_ON_POINTS}\n1.0")
+describe(
+    poisson_loss,
+    "Half the mean deviance of counts. The model gives the mean count.",
+    f"round(fl.poisson_loss{_ON_POINTS}, 4)\n0.2164",
+)
+describe(
+    cross_entropy_loss,
+    "Logits against labels from 0, or against probabilities. One output is the logit of class 1.",
+    f"round(fl.cross_entropy_loss{_ON_LOGITS}, 4)\n0.6931",
+)
+describe(
+    kl_loss, "The cross-entropy less the targets' own entropy.", f"fl.kl_loss{_ON_LOGITS}\n0.0"
+)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +21,7 @@ from fitling.losses.criterion import Criterion
 from fitling.losses.evaluator import Evaluator
 from fitling.losses.landscape import plot_landscape
 from fitling.losses.problem import DataProblem, Problem
-from fitling.models.model import Recipe
+from fitling.models.model import ModelLike, Recipe
 from fitling.models.parameters import (
     Start,
     Theta,
@@ -32,34 +32,37 @@ from fitling.models.parameters import (
     start_from,
 )
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 @dataclass(frozen=True, eq=False)
 class Objective:
     """`objective(theta)` is the loss of θ on the data."""
 
     loss: Criterion
-    model: Any
-    x: Any
-    y: Any
-    weights: Any = None
+    model: ModelLike
+    x: ArrayLike
+    y: ArrayLike
+    weights: ArrayLike | None = None
 
-    def __call__(self, theta: Any) -> float:
+    def __call__(self, theta: Theta) -> float:
         problem, start = problem_of(self, theta)
-        return Evaluator(problem, Hardware()).loss(all_values(start))
+        return Evaluator(problem, Hardware()).loss(_vector(start))
 
-    def gradient(self, theta: Any) -> Any:
+    def gradient(self, theta: Theta) -> Any:
         """The slope of the loss along each parameter, in the form in which θ was given."""
         return gradient(self, theta)
 
-    def plot(self, fit: Any, vary: str | Sequence[str] | None = None, ax: Any = None) -> Any:
+    def plot(
+        self, fit: Any, vary: str | Sequence[str] | None = None, ax: Axes | None = None
+    ) -> Axes:
         """The loss along one parameter, or the error surface over two, with the path of the fit.
 
         `fit` may also be a plain θ. An element of an array is named as in "w[0]".
         """
         problem, start = problem_of(self, getattr(fit, "params", fit))
-        return plot_landscape(
-            problem, problem.flattened(all_values(start)), getattr(fit, "_path", None), vary, ax
-        )
+        return plot_landscape(problem, _vector(start), getattr(fit, "_path", None), vary, ax)
 
 
 def problem_of(
@@ -87,17 +90,21 @@ def problem_of(
     return Problem(parameters, reshape(term, ())), start
 
 
-def all_values(start: Start) -> list[Array]:
+def _vector(start: Start) -> Array:
     if missing := [name for name, value in start.items() if isinstance(value, Unknown)]:
         raise FitlingError(f"theta needs a value for {', '.join(missing)}.")
-    return list(start.values())  # type: ignore[arg-type]
+    return np.concatenate(list(start.values()), axis=None, dtype=float)  # type: ignore[arg-type]
 
 
-def gradient(function: Objective | Callable[..., Any], theta: Any) -> Any:
-    """The gradient at θ of an objective, or of a plain function `f(*theta)` that gives a number."""
+def gradient(function: Objective | Callable[..., Tensor], theta: Theta) -> Any:
+    """The gradient at θ of an objective, or of a plain function `f(*theta)` that gives a number.
+
+    Examples
+    --------
+    >>> fl.gradient(lambda a, b: a * a * b, {"a": 3, "b": 2})
+    {'a': 12.0, 'b': 9.0}
+    """
     problem, start = problem_of(function, theta)
-    _, slopes = Evaluator(problem, Hardware(), with_gradient=True).loss_and_gradient(
-        all_values(start)
-    )
-    values = [plain_value(slope) for slope in slopes]
+    _, slopes = Evaluator(problem, Hardware(), with_gradient=True).loss_and_gradient(_vector(start))
+    values = list(map(plain_value, problem.unflattened(slopes)))
     return dict(zip(start, values, strict=True)) if isinstance(theta, Mapping) else values

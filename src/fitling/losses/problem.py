@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
@@ -87,10 +88,10 @@ class Problem:
 
     def unflattened(self, vectors: Array) -> list[Array]:
         """θ from a vector, or many θ from rows of vectors."""
-        pieces = np.split(vectors, np.cumsum([p.size for p in self.parameters])[:-1], axis=-1)
+        ends, batch = itertools.accumulate(p.size for p in self.parameters), vectors.shape[:-1]
         return [
-            piece.reshape(vectors.shape[:-1] + p.shape).astype(p.dtype, copy=False)
-            for piece, p in zip(pieces, self.parameters, strict=True)
+            vectors[..., end - p.size : end].reshape(batch + p.shape).astype(p.dtype, copy=False)
+            for p, end in zip(self.parameters, ends, strict=True)
         ]
 
     def values_of(self, vectors: Array) -> dict[Node, Array]:

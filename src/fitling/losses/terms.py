@@ -14,7 +14,7 @@ from fitling.errors import FitlingError
 from fitling.graph import elementwise as ew
 from fitling.graph.node import Node, Shape, in_order, placeholder
 from fitling.graph.reductions import reduce
-from fitling.graph.traced import Traced
+from fitling.graph.traced import Tensor, Traced
 from fitling.graph.tracing import trace
 from fitling.graph.transcendental import expit
 from fitling.graph.views import reshape, squeezed, unviewed
@@ -41,10 +41,10 @@ def _term(loss: Criterion, prediction: Node, **columns: Node) -> Node:
     term = trace(loss.function, [value.node for value in compared])
     if prediction.shape != columns["y"].shape and loss.targets == "any":
         _refuse_broadcasting(term, compared[0].node, compared[1].node)
-    cells = Traced(term)
+    cells: Tensor = Traced(term)
     if "observed" in columns:
         cells = np.where(Traced(columns["observed"]) > 0, cells, 0)
-    single = np.sum(cells) if loss.is_sum else np.mean(cells)
+    single: Tensor = np.sum(cells) if loss.is_sum else np.mean(cells)
     return (single * Traced(columns["weights"]) if "weights" in columns else single).node
 
 

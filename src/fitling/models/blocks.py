@@ -3,29 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
 from fitling.errors import FitlingError, check_count
 from fitling.graph.node import FLOAT32, Shape, placeholder
 from fitling.graph.numpy_shapes import take
-from fitling.graph.traced import contains_traced
+from fitling.graph.traced import Tensor, contains_traced
 from fitling.graph.tracing import trace
 from fitling.models.chance import with_chance
 from fitling.pickling import Immutable
 
-Activation = Callable[[Any], Any]
+Activation = Callable[[Tensor], Tensor]
 
 
 class Block(Immutable):
-    """`function(x, *parameters)`, and `shapes(input_shape) -> {name: shape}` for its parameters.
+    """A function together with the shapes of its parameters. Call it as `block(x, *theta)`.
 
-    A block is called like any model: `block(x, *theta)`.
+    Parameters
+    ----------
+    function : function
+        `function(x, *parameters)`, in plain NumPy, for one example.
+    shapes : function
+        `shapes(input_shape)` gives a dict of each parameter's shape.
+
+    Examples
+    --------
+    >>> gain = fl.Block(lambda x, g: g * x, lambda shape: {"g": shape})
+    >>> gain(np.array([1, 2]), np.array([3, 4]))
+    array([3, 8])
     """
 
     def __init__(
-        self, function: Callable[..., Any], shapes: Callable[[Shape], Mapping[str, Any]]
+        self, function: Callable[..., Tensor], shapes: Callable[[Shape], Mapping[str, Tensor]]
     ) -> None:
         if not (callable(function) and callable(shapes)):
             raise FitlingError(
@@ -43,7 +53,7 @@ class Block(Immutable):
         given = self._shapes(tuple(input_shape))
         return {name: tuple(map(int, np.atleast_1d(shape))) for name, shape in given.items()}
 
-    def __call__(self, x: Any, *theta: Any) -> Any:
+    def __call__(self, x: Tensor, *theta: Tensor) -> Tensor:
         names = list(self.shapes(np.shape(x)))
         if len(theta) != len(names):
             raise FitlingError(f"The block takes the parameters {names}, but got {len(theta)}.")
@@ -63,17 +73,23 @@ def as_block(part: Block | Activation) -> Block:
     return part if isinstance(part, Block) else Block(part, lambda shape: {})
 
 
-def activated(x: Any, activation: Activation | None) -> Any:
+def activated(x: Tensor, activation: Activation | None) -> Tensor:
     return x if activation is None else activation(x)
 
 
-def check_activation(activation: Any) -> None:
+def check_activation(activation: Tensor) -> None:
     if activation is not None and not callable(activation):
         raise FitlingError(f"An activation is a function, such as fl.relu, not {activation!r}.")
 
 
 def dense(width: int, activation: Activation | None = None) -> Block:
-    """activation(W @ x + b) along the last axis, with W shaped (width, inputs)."""
+    """activation(W @ x + b) along the last axis, with W shaped (width, inputs).
+
+    Examples
+    --------
+    >>> fl.dense(16, fl.relu).shapes((3,))
+    {'W': (16, 3), 'b': (16,)}
+    """
     check_count("A layer's width", width)
     check_activation(activation)
     return Block(
@@ -83,11 +99,17 @@ def dense(width: int, activation: Activation | None = None) -> Block:
 
 
 def dropout(rate: float) -> Block:
-    """In training, zeroes this share of the values and scales up the rest. Otherwise nothing."""
+    """In training, zeroes this share of the values and scales up the rest. Otherwise nothing.
+
+    Examples
+    --------
+    >>> fl.dropout(0.5)(np.ones(3))
+    array([1., 1., 1.])
+    """
     if not 0 <= rate < 1:
         raise FitlingError(f"A dropout rate lies from 0 up to but not including 1, not at {rate}.")
 
-    def drop(x: Any) -> Any:
+    def drop(x: Tensor) -> Tensor:
         dropped = with_chance(rate, np.shape(x)) if rate else None
         return x if dropped is None else np.where(dropped, 0, x * (1 / (1 - rate)))
 
@@ -95,7 +117,13 @@ def dropout(rate: float) -> Block:
 
 
 def embedding(count: int, width: int) -> Block:
-    """A learnt vector for each whole number below `count`. It adds a last axis of this width."""
+    """A learnt vector for each whole number below `count`. It adds a last axis of this width.
+
+    Examples
+    --------
+    >>> fl.embedding(100, 8).output_shape((5,))
+    (5, 8)
+    """
     check_count("An embedding's count", count)
     check_count("An embedding's width", width)
     return Block(
@@ -105,8 +133,15 @@ def embedding(count: int, width: int) -> Block:
     )
 
 
-def lookup(table: Any, index: Any) -> Any:
-    """`table[index]`, also where the table is a fixed array and the index comes from the data."""
+def lookup(table: Tensor, index: Tensor) -> Tensor:
+    """`table[index]`, also where the table is a fixed array and the index comes from the data.
+
+    Examples
+    --------
+    >>> masses = np.array([1.0, 4.0])
+    >>> round(fl.fit(lambda x, g: g * fl.lookup(masses, x), [0, 1], [9.8, 39.2]).params["g"], 6)
+    9.8
+    """
     if contains_traced([table, index]):
         return take(table, index, axis=0)
     return np.take(table, np.asarray(index, np.intp), axis=0)
@@ -126,7 +161,7 @@ class _Stack(Block):
             shape = block.output_shape(shape)
         return shapes
 
-    def __call__(self, x: Any, *theta: Any) -> Any:
+    def __call__(self, x: Tensor, *theta: Tensor) -> Tensor:
         for block in self.blocks:
             count = len(block.shapes(np.shape(x)))
             x, theta = block(x, *theta[:count]), theta[count:]
@@ -136,7 +171,13 @@ class _Stack(Block):
 
 
 def stack(*blocks: Block | Activation) -> Block:
-    """Blocks, or plain functions of one array, in turn. Names are numbered: W1, b1, W2..."""
+    """Blocks, or plain functions of one array, in turn. Their parameters' names are numbered.
+
+    Examples
+    --------
+    >>> list(fl.stack(fl.dense(8), np.tanh, fl.dense(1)).shapes((3,)))
+    ['W1', 'b1', 'W2', 'b2']
+    """
     parts = [as_block(block) for block in blocks]
     return _Stack(
         [b for part in parts for b in (part.blocks if isinstance(part, _Stack) else [part])]

@@ -7,14 +7,13 @@ import itertools
 import math
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any
 
 import numpy as np
 
 from fitling.engines.loop import ROW
 from fitling.graph.hashing import mixed
 from fitling.graph.node import INT32, Shape, placeholder
-from fitling.graph.traced import Traced
+from fitling.graph.traced import Tensor, Traced
 
 NOISE_KEY = placeholder("noise key", (), INT32)
 """Training starts it from the seed, and changes it with every update."""
@@ -42,7 +41,7 @@ def watching() -> Iterator[list[Shape]]:
         _requests.reset(token)
 
 
-def with_chance(probability: float, shape: Shape) -> Any:
+def with_chance(probability: float, shape: Shape) -> Tensor:
     """A fresh mask that is true with this probability. Outside training there is none."""
     if (numbers := _layer_numbers.get()) is None:
         if (requests := _requests.get()) is not None:

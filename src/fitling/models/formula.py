@@ -8,13 +8,12 @@ import math
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from fitling.errors import FitlingError, suggest
 from fitling.graph import transcendental
-from fitling.graph.traced import apply, lift
+from fitling.graph.traced import Tensor, apply, lift
 from fitling.models.activations import hard_sigmoid, relu, sigmoid
 
 MOST_CHARACTERS = 2000
@@ -50,7 +49,7 @@ _OF_ONE_NUMBER = [
     "tanh",
 ]
 _OF_TWO_NUMBERS = ["arctan2", "heaviside", "hypot", "logaddexp", "maximum", "minimum", "power"]
-_FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
+_FUNCTIONS: dict[str, tuple[Callable[..., Tensor], int]] = {
     **{name: (getattr(np, name), 1) for name in _OF_ONE_NUMBER},
     **{name: (getattr(np, name), 2) for name in _OF_TWO_NUMBERS},
     **{f"a{name}": (getattr(np, f"arc{name}"), 1) for name in ("sin", "cos", "tan")},
@@ -65,7 +64,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     "erfc": (lambda x: apply(transcendental.erfc, x), 1),
     "gammaln": (lambda x: apply(transcendental.gammaln, x), 1),
 }
-_OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
+_OPERATORS: dict[type[ast.AST], Callable[..., Tensor]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -82,7 +81,7 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 }
 _NAME = re.compile(r"`([^`]+)`|(?<![\w.])(?:np\.|numpy\.)?([^\W\d]\w*)")
 
-Term = Callable[[Mapping[str, Any], Callable[[float], Any]], Any]
+Term = Callable[[Mapping[str, Tensor], Callable[[float], Tensor]], Tensor]
 """Part of a formula: a function of the names' values, and of a way to make constants."""
 
 
@@ -125,7 +124,7 @@ class Formula:
     def _parsed(self, node: ast.AST, depth: int) -> Term:
         if depth > _MOST_DEPTH:
             raise FitlingError(f"The formula is too long: it nests over {_MOST_DEPTH} operations.")
-        function: Callable[..., Any]
+        function: Callable[..., Tensor]
         match node:
             case ast.Constant(value=int() | float() as value):
                 number = float(value)
@@ -167,11 +166,11 @@ class Formula:
 
     def bound_to(
         self, inputs: Sequence[str], is_table: bool
-    ) -> tuple[Callable[..., Any], list[str]]:
+    ) -> tuple[Callable[..., Tensor], list[str]]:
         """The formula as a function of one example and its parameters, and their names."""
         parameters = [name for name in self.names if name not in (*inputs, "pi")]
 
-        def function(x: Any, *theta: Any) -> Any:
+        def function(x: Tensor, *theta: Tensor) -> Tensor:
             values = {"pi": lift(math.pi, x), **dict(zip(parameters, theta, strict=True))}
             values |= {name: x[k] if is_table else x for k, name in enumerate(inputs)}
             return self._term(values, lambda number: lift(number, x))
@@ -187,7 +186,7 @@ def _is_near_miss(name: str, column: str) -> bool:
     )
 
 
-def _function_named(name: str, arguments: int) -> Callable[..., Any]:
+def _function_named(name: str, arguments: int) -> Callable[..., Tensor]:
     if name not in _FUNCTIONS:
         raise FitlingError(
             f"A formula has no function {name!r}; for a product write {name}*(...). "

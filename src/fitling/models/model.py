@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fitling.data.examples import column_names
 from fitling.errors import FitlingError
@@ -18,7 +19,15 @@ from fitling.graph.views import spread
 from fitling.models import chance
 from fitling.models.blocks import Block
 from fitling.models.formula import Formula
-from fitling.models.parameters import Start, Unknown, as_list, parameters_of, positional, start_from
+from fitling.models.parameters import (
+    Start,
+    Theta,
+    Unknown,
+    as_list,
+    parameters_of,
+    positional,
+    start_from,
+)
 
 ModelLike = Callable[..., Tensor] | Block | str
 """A model as users give it: a function, a block or a formula."""
@@ -52,7 +61,7 @@ class Model:
 class Recipe:
     """A model as the user gave it, with what it says about the data that it will take."""
 
-    function: Callable[..., Any]
+    function: Callable[..., Tensor]
     columns: tuple[str, ...] | None
     dtype: DType
     names: Sequence[str] | None = None
@@ -60,7 +69,9 @@ class Recipe:
     text: str | None = None
 
     @classmethod
-    def of(cls, model: Any, x: Any, theta: Any, declared: Sequence[str] = ()) -> Recipe:
+    def of(
+        cls, model: ModelLike, x: ArrayLike, theta: Theta, declared: Sequence[str] = ()
+    ) -> Recipe:
         columns = column_names(x)
         named = [*declared, *(theta if isinstance(theta, Mapping) else ())]
         if isinstance(model, str):
@@ -73,7 +84,7 @@ class Recipe:
 
     @classmethod
     def _of_formula(
-        cls, formula: Formula, x: Any, columns: Sequence[str] | None, declared: Sequence[str]
+        cls, formula: Formula, x: ArrayLike, columns: Sequence[str] | None, declared: Sequence[str]
     ) -> Recipe:
         own_name = getattr(x, "name", None)
         lone = [own_name] if own_name in formula.names else ["x"]
@@ -96,7 +107,7 @@ class Recipe:
     def is_block(self) -> bool:
         return isinstance(self.function, Block)
 
-    def start(self, x_shape: Shape, theta: Any) -> Start:
+    def start(self, x_shape: Shape, theta: Theta) -> Start:
         if self.names is not None:
             return start_from(dict.fromkeys(self.names, Unknown(())), theta, self.dtype)
         if not isinstance(self.function, Block):

@@ -24,7 +24,13 @@ class Unknown:
 
 
 def unknown(*shape: int) -> Unknown:
-    """A parameter of this shape, whose starting values Fitling chooses."""
+    """A parameter of this shape, whose starting values Fitling chooses.
+
+    Examples
+    --------
+    >>> fl.fit(lambda x, w: x @ w, [[1, 0], [1, 1]], [2, 5], {"w": fl.unknown(2)}).vector.round(6)
+    array([2., 3.])
+    """
     lengths = tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], Iterable) else shape
     for length in lengths:
         check_count("Each length in fl.unknown", length)
@@ -107,7 +113,7 @@ def parameters_of(function: Callable[..., Tensor], theta: Theta, inputs: int) ->
             raise FitlingError(
                 f"The model takes *{rest}, so give theta, to say how many there are."
             )
-        names = theta if count is None else [f"{rest}{k}" for k in range(count - len(found))]
+        names: Any = theta if count is None else [f"{rest}{k}" for k in range(count - len(found))]
         found |= {name: Unknown(()) for name in names if name not in found}
     return found
 
@@ -119,11 +125,11 @@ def _is_numeric(value: Any) -> bool:
     )
 
 
-def as_list(theta: Any) -> list[Any]:
+def as_list(theta: Theta) -> list[Any]:
     return list(theta) if np.iterable(theta) else [theta]
 
 
-def by_names(theta: Any, names: Sequence[str]) -> dict[str, Any]:
+def by_names(theta: Theta, names: Sequence[str]) -> dict[str, Any]:
     if theta is None:
         return {}
     if isinstance(theta, Mapping):
@@ -136,7 +142,7 @@ def by_names(theta: Any, names: Sequence[str]) -> dict[str, Any]:
     return dict(zip(names, values, strict=True))
 
 
-def start_from(defaults: Mapping[str, Any], theta: Any, dtype: DType) -> Start:
+def start_from(defaults: Mapping[str, Any], theta: Theta, dtype: DType) -> Start:
     """Each parameter's starting value, or its shape where it has none."""
     given = {name: v for name, v in by_names(theta, list(defaults)).items() if v is not None}
     start: Start = {}

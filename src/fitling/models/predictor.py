@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fitling.data.examples import as_numbers, by_name
 from fitling.engines import Hardware
 from fitling.engines.rowwise import Rowwise
 from fitling.errors import FitlingError
+from fitling.files.records import Record
 from fitling.graph import serial
 from fitling.graph.node import Array, placeholder
 from fitling.graph.views import squeezed
@@ -29,12 +30,12 @@ class Predictor:
         self.values = {node: theta[name] for name, node in model.parameters.items()}
         self._rowwise = Rowwise([model.x], [model.output], self.values, self.hardware)
 
-    def __call__(self, x: Any) -> Array:
+    def __call__(self, x: ArrayLike) -> Array:
         rows, is_single = self.rows_of(x)
         (predictions,) = self._rowwise([rows])
         return predictions[0] if is_single else predictions
 
-    def rows_of(self, x: Any) -> tuple[Array, bool]:
+    def rows_of(self, x: ArrayLike) -> tuple[Array, bool]:
         """x as rows of examples, and whether it was one example with no axis of rows."""
         wanted = self.model.x
         if type(x) is not np.ndarray:
@@ -51,7 +52,7 @@ class Predictor:
             f"{rows.shape}."
         )
 
-    def to_record(self) -> dict[str, Any]:
+    def to_record(self) -> Record:
         model = self.model
         graph = serial.to_record([model.x, model.output, *model.parameters.values()])
         theta = [
@@ -65,7 +66,7 @@ class Predictor:
         }
 
     @classmethod
-    def from_record(cls, record: Mapping[str, Any], hardware: Hardware | None = None) -> Predictor:
+    def from_record(cls, record: Record, hardware: Hardware | None = None) -> Predictor:
         x, output, *nodes = serial.from_record(record["graph"])
         theta = dict(record["theta"])
         parameters = dict(zip(theta, nodes, strict=True))
@@ -84,5 +85,5 @@ class Predictor:
             hardware or Hardware(),
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return by_record(Predictor, self.to_record(), self.hardware)

@@ -3,40 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from fitling.errors import FitlingError
 from fitling.graph.recurrence import Nodes, scanned
-from fitling.graph.traced import Traced, contains_traced, converted, lift, lifted
+from fitling.graph.traced import Tensor, Traced, contains_traced, converted, lift, lifted
 
 
-def _parts(value: Any) -> tuple[Any, ...]:
+def _parts(value: Tensor) -> tuple[Tensor, ...]:
     return () if value is None else value if isinstance(value, tuple) else (value,)
 
 
-def _like(pattern: Any, parts: Any) -> Any:
+def _like(pattern: Tensor, parts: Tensor) -> Tensor:
     return None if pattern is None else tuple(parts) if isinstance(pattern, tuple) else parts[0]
 
 
-def _copied(value: Any) -> Any:
+def _copied(value: Tensor) -> Tensor:
     """A step may work in place, as in `h += x`, on values that are still needed."""
     return _like(value, [np.copy(part) if np.ndim(part) else part for part in _parts(value)])
 
 
 def scan(
-    step: Callable[[Any, Any], tuple[Any, Any]],
-    carry: Any,
-    xs: Any,
+    step: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
+    carry: Tensor,
+    xs: Tensor,
     *,
-    length: Any = None,
+    length: Tensor = None,
     reverse: bool = False,
-) -> tuple[Any, Any]:
+) -> tuple[Tensor, Tensor]:
     """Runs `carry, y = step(carry, x)` for each x along the first axis of xs.
 
-    Returns the last carry and the stacked ys. Each of carry, xs and y is an array or a tuple of
-    them, and y may be None. Steps from `length` on leave the carry alone, and give zeros.
+    Parameters
+    ----------
+    carry, xs : array, or tuple of arrays
+        So is y, which may also be None.
+    length : optional
+        Steps from here on leave the carry alone, and give zeros.
+
+    Returns
+    -------
+    The last carry, and the stacked ys.
+
+    Examples
+    --------
+    >>> fl.scan(lambda total, x: (total + x, total), 0, np.array([1, 2, 3]))[1]
+    array([0, 1, 3])
     """
     if length is not None:
         positions = np.arange(len(_parts(xs)[0]))
@@ -51,7 +63,7 @@ def scan(
     )
     y = None
 
-    def on_nodes(carried: Nodes, sliced: Nodes) -> tuple[list[Any], list[Any], list[Any]]:
+    def on_nodes(carried: Nodes, sliced: Nodes) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
         nonlocal y
         current, x = ([Traced(node, real) for node in nodes] for nodes in (carried, sliced))
         new, y = _checked(step(_like(carry, current), _like(xs, x)), carry)
@@ -70,7 +82,7 @@ def scan(
     return _like(carry, results[: len(starts)]), _like(y, results[len(starts) :])
 
 
-def _checked(result: Any, carry: Any) -> tuple[Any, Any]:
+def _checked(result: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
     if (
         not isinstance(result, tuple)
         or len(result) != 2
@@ -82,7 +94,9 @@ def _checked(result: Any, carry: Any) -> tuple[Any, Any]:
     return result
 
 
-def _unrolled(step: Callable[..., Any], carry: Any, xs: Any, reverse: bool) -> tuple[Any, Any]:
+def _unrolled(
+    step: Callable[..., Tensor], carry: Tensor, xs: Tensor, reverse: bool
+) -> tuple[Tensor, Tensor]:
     rows, direction = list(zip(*_parts(xs), strict=True)), -1 if reverse else 1
     ys = []
     for row in rows[::direction]:
@@ -92,8 +106,8 @@ def _unrolled(step: Callable[..., Any], carry: Any, xs: Any, reverse: bool) -> t
     return carry, _like(ys[0] if ys else None, stacks)
 
 
-def _until(step: Callable[..., Any], length: Any, xs: Any) -> Callable[..., Any]:
-    def masked(carry: Any, row: tuple[Any, ...]) -> tuple[Any, Any]:
+def _until(step: Callable[..., Tensor], length: Tensor, xs: Tensor) -> Callable[..., Tensor]:
+    def masked(carry: Tensor, row: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
         is_live = row[0] < length
         new, y = _checked(step(_copied(carry), _like(xs, row[1:])), carry)
         kept = [np.where(is_live, *pair) for pair in zip(_parts(new), _parts(carry), strict=True)]

@@ -5,20 +5,20 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fitling.errors import FitlingError, check_count
 from fitling.graph.node import Shape
+from fitling.graph.traced import Tensor
 from fitling.models.blocks import Activation, Block, activated, as_block, check_activation
 
-_live_items: ContextVar[Any] = ContextVar("live_items", default=None)
+_live_items: ContextVar[Tensor] = ContextVar("live_items", default=None)
 
 
 @contextlib.contextmanager
-def padded_beyond(is_live: Any) -> Iterator[None]:
+def padded_beyond(is_live: Tensor) -> Iterator[None]:
     """Makes convolutions see zeros past a sequence's end, however long its row is."""
     token = _live_items.set(is_live)
     try:
@@ -36,12 +36,18 @@ def _channels(shape: Shape) -> int:
 
 
 def conv1d(filters: int, width: int, activation: Activation | None = None) -> Block:
-    """Slides (filters, width, channels) weights along a signal. Zero padding keeps its length."""
+    """Slides (filters, width, channels) weights along a signal. Zero padding keeps its length.
+
+    Examples
+    --------
+    >>> fl.conv1d(8, 5).output_shape((100, 2))
+    (100, 8)
+    """
     check_count("The number of filters", filters)
     check_count("A filter's width", width)
     check_activation(activation)
 
-    def correlate(x: Any, W: Any, b: Any) -> Any:
+    def correlate(x: Tensor, W: Tensor, b: Tensor) -> Tensor:
         signal = np.reshape(x, (len(x), -1))
         if (is_live := _live_items.get()) is not None:
             signal = np.where(is_live[:, None], signal, 0)
@@ -57,12 +63,24 @@ def conv1d(filters: int, width: int, activation: Activation | None = None) -> Bl
 
 
 def signal_mean() -> Block:
-    """The mean of each channel along the signal."""
+    """The mean of each channel along the signal.
+
+    Examples
+    --------
+    >>> fl.signal_mean()(np.array([[1, 10], [3, 30]]))
+    array([ 2., 20.])
+    """
     return as_block(lambda x: np.mean(x, axis=0))
 
 
 def residual(block: Block) -> Block:
-    """x + block(x). If the block changes the last axis, x passes through a learnt matrix."""
+    """x + block(x). If the block changes the last axis, x passes through a learnt matrix.
+
+    Examples
+    --------
+    >>> fl.residual(fl.dense(8)).shapes((3,))
+    {'W': (8, 3), 'b': (8,), 'skip': (8, 3)}
+    """
     block = as_block(block)
 
     def shapes(shape: Shape) -> dict[str, Shape]:
@@ -77,7 +95,7 @@ def residual(block: Block) -> Block:
         name = "skip" + "_" * sum(name.startswith("skip") for name in own)
         return own | ({} if made == given else {name: (made[-1], given[-1])})
 
-    def add_shortcut(x: Any, *theta: Any) -> Any:
+    def add_shortcut(x: Tensor, *theta: Tensor) -> Tensor:
         count = len(block.shapes(np.shape(x)))
         result = block(np.copy(x), *theta[:count])
         x = np.reshape(x, (*np.shape(result)[:-1], -1)) if np.ndim(result) else x

@@ -27,6 +27,10 @@ def export(model: Any, path: PathLike) -> None:
 
     A fit takes one input, x. A table model takes one for each column in use: float64 for numbers
     (NaN for a gap) and for dates (days since 1970), and strings for categories.
+
+    Examples
+    --------
+    >>> fl.export(fl.fit("a * x", [1, 2], [3, 6]), "line.onnx")
     """
     require("onnx", "Exporting", extra="onnx")
     from onnx import checker, helper
@@ -49,25 +53,14 @@ def export(model: Any, path: PathLike) -> None:
     name = "probabilities" if is_classifier else "prediction"
     name += "_" * any(one.name == name for one in inputs)
     writer.operators.append(helper.make_node("Identity", [writer.name_of(output)], [name]))
-    graph = helper.make_graph(
-        writer.operators,
-        "fitling",
-        inputs,
-        [_described(name, output.dtype, output.shape)],
-        writer.constants,
-    )
+    outputs = [_described(name, output.dtype, output.shape)]
+    graph = helper.make_graph(writer.operators, "fitling", inputs, outputs, writer.constants)
     opsets = [helper.make_opsetid(*item) for item in _OPSETS.items()]
-    document = helper.make_model(
-        graph, producer_name="fitling", opset_imports=opsets, ir_version=_IR_VERSION
-    )
-    about = (
-        {"classes": model.classes_.tolist()}
-        if is_classifier
-        else {"columns": predictor.model.columns}
-    )
-    helper.set_model_props(
-        document, {key: json.dumps(value) for key, value in about.items() if value}
-    )
+    versions = {"opset_imports": opsets, "ir_version": _IR_VERSION}
+    document = helper.make_model(graph, producer_name="fitling", **versions)
+    about = {"classes": model.classes_.tolist()} if is_classifier else {}
+    about |= {"columns": predictor.model.columns}
+    helper.set_model_props(document, {key: json.dumps(v) for key, v in about.items() if v})
     checker.check_model(document)
     with replacing(path) as temporary:
         temporary.write_bytes(document.SerializeToString())
@@ -76,9 +69,8 @@ def export(model: Any, path: PathLike) -> None:
 def _described(name: str, dtype: Any, shape: tuple[int, ...]) -> Any:
     from onnx import helper
 
-    return helper.make_tensor_value_info(
-        name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["rows", *shape]
-    )
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, kind, ["rows", *shape])
 
 
 def _columns(encoding: Encoding, writer: Writer) -> tuple[list[Any], Node]:
@@ -94,21 +86,12 @@ def _columns(encoding: Encoding, writer: Writer) -> tuple[list[Any], Node]:
         writer.names[cell] = source.name
         if source.kind == "category":
             codes = {level: code for code, level in enumerate(source.levels, 1)}
-            codes |= {
-                spelt(word): codes[word]
-                for word in ("true", "false")
-                if word in codes
-                for spelt in (str.title, str.upper)
-            }
+            truths = [word for word in ("true", "false") if word in codes]
+            codes |= {form: codes[w] for w in truths for form in (w.title(), w.upper())}
             codes = codes or {"": UNKNOWN}
-            encoded = writer.operator(
-                "LabelEncoder",
-                source.name,
-                domain="ai.onnx.ml",
-                keys_strings=list(codes),
-                values_int64s=list(codes.values()),
-                default_int64=UNKNOWN,
-            )
+            keys = {"keys_strings": list(codes), "values_int64s": list(codes.values())}
+            settings = {"domain": "ai.onnx.ml", "default_int64": UNKNOWN, **keys}
+            encoded = writer.operator("LabelEncoder", source.name, **settings)
             writer.names[cell] = writer.cast(encoded, FLOAT64)
         features += date_features(Traced(cell)) if source.kind == "date" else [Traced(cell)]
     row: Any = np.stack(features)

@@ -20,10 +20,16 @@ _CLASSES = {
 
 
 def load(path: PathLike) -> Any:
-    """Opens a model file. It runs nothing in the file as code, and needs no user's source."""
-    return model_file.read(
-        path, {kind: functools.partial(_built, where) for kind, where in _CLASSES.items()}
-    )
+    """Opens a model file. It runs nothing in the file as code, and needs no user's source.
+
+    Examples
+    --------
+    >>> fl.fit("a * x", [1, 2], [3, 6]).save("line.fitling")
+    >>> print(fl.load("line.fitling").predict(5).round(6))
+    15.0
+    """
+    readers = {kind: functools.partial(_built, where) for kind, where in _CLASSES.items()}
+    return model_file.read(path, readers)
 
 
 def _built(where: str, record: Any) -> Any:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from fitling.engines.loop import Runner, State
 from fitling.errors import FitlingError
 from fitling.files import model_file
 from fitling.files.atomic import PathLike
+from fitling.files.records import Record
 from fitling.graph.node import Array, constant, show
 
 _LEAST_SECONDS_APART = 1.0
@@ -24,23 +24,22 @@ class Checkpoint:
     ) -> None:
         self.path, self.state, self.due = path, state, 0.0
         loop = runner.loop
-        described = (
-            f"{show([new for _, new in loop.changes])} {runner.batches.size} {seed}".encode()
-        )
+        described = f"{show([new for _, new in loop.changes])} {runner.batches.size} {seed}"
         numbers = [node.attrs[0] for node in loop.nodes if node.op is constant]
         starts = [values.tobytes() for values in state.arrays.values()]
-        self.fingerprint = [zlib.crc32(part) for part in (described, *numbers, *starts, *data)]  # type: ignore[arg-type]
+        parts = described.encode(), *numbers, *starts, *data
+        self.fingerprint = list(map(zlib.crc32, parts))  # type: ignore[arg-type]
 
     def is_due(self) -> bool:
         return time.monotonic() >= self.due
 
-    def save(self, extras: Mapping[str, Any]) -> None:
+    def save(self, **extras: object) -> None:
         began = time.monotonic()
         record = {"fingerprint": self.fingerprint, "state": list(self.state.arrays.values())}
         model_file.write(self.path, "checkpoint", {**record, **extras})
         self.due = began + max((time.monotonic() - began) / _SHARE_OF_TIME, _LEAST_SECONDS_APART)
 
-    def restore(self) -> Mapping[str, Any] | None:
+    def restore(self) -> Record | None:
         """Puts the saved state in place, if there is one, and returns what was saved with it."""
         if not Path(self.path).exists():
             return None

@@ -16,8 +16,7 @@ from fitling.losses.evaluator import Evaluator
 from fitling.losses.problem import DataProblem, Problem
 from fitling.models.chance import NOISE_KEY
 from fitling.solve.checkpoint import Checkpoint
-from fitling.solve.optimizers import Optimizer
-from fitling.solve.plan import Plan, Request
+from fitling.solve.plan import Plan
 from fitling.solve.runtime import Runtime
 from fitling.solve.solution import Solution, Status, history_of, statuses_of
 from fitling.solve.stopping import EarlyStopping
@@ -32,61 +31,47 @@ class Descent:
     """Trains a θ for each group, side by side."""
 
     def __init__(
-        self,
-        problem: Problem,
-        validation: Problem | None,
-        plan: Plan,
-        request: Request,
-        runtime: Runtime,
+        self, problem: Problem, validation: Problem | None, plan: Plan, runtime: Runtime
     ) -> None:
         assert plan.updates
         self.problem, self.validation, self.plan, self.runtime = problem, validation, plan, runtime
-        self.updates, self.stream = plan.updates, request.stream
-        self.own = request.optimizer if isinstance(request.optimizer, Optimizer) else None
+        self.updates, self.stream = plan.updates, plan.request.stream
+        self.own = plan.request.optimizer
         self.loss_scale = 1.0 if self.own else abs(self._constant_loss())
         """The optimizers see the loss divided by this."""
         self.batches = Batches(plan.batch_size, runtime.seed % 2**31, len(problem.groups))
         self.in_epoch = self.batches.in_epoch(problem.rows)
+        self.between_checks = self.in_epoch * plan.epochs_between_checks
 
     def _constant_loss(self) -> float:
         return (isinstance(self.problem, DataProblem) and rough_constant_loss(self.problem)) or 1.0
 
     def _prepare(self, starts: Array) -> None:
         problem, runtime, members = self.problem, self.runtime, len(starts)
-        optimizers = [
-            self.own or self.plan.tuning.optimizer_for(p, self.updates) for p in problem.parameters
-        ]
+        optimizers = [self.plan.optimizer_for(parameter) for parameter in problem.parameters]
         graph = UpdateGraph(problem, optimizers, problem.unflattened(starts[0]), self.loss_scale)
-        self.runner = runtime.hardware.runner(
-            graph.loop, problem.rows, self.updates * members, self.batches
-        )
+        updates = self.updates * members
+        self.runner = runtime.hardware.runner(graph.loop, problem.rows, updates, self.batches)
         self.state = self.runner.new_state(members)
         for member, theta in enumerate(map(problem.unflattened, starts)):
-            for node, value in (
-                *zip(problem.parameters, theta, strict=True),
-                *graph.first_slots(theta),
-            ):
+            for node, value in graph.first_state(theta):
                 self.state[node][member] = value
         self.state[NOISE_KEY] = np.random.default_rng(runtime.seed).integers(2**31, size=members)
         self.log, self.stopping, self.checkpoint = np.zeros((members, 0)), None, None
         self.path = [starts[0]] if problem.size <= _MOST_PARAMETERS_WITH_A_PATH else None
         if self.validation is not None:
-            evaluator = Evaluator(
-                self.validation, replace(runtime.hardware, engine=self.runner.engine)
-            )
+            hardware = replace(runtime.hardware, engine=self.runner.engine)
             self.stopping = EarlyStopping(
-                evaluator, self.plan.patience, self.thetas, self.plan.tuning.averaging
+                Evaluator(self.validation, hardware), self.plan, self.thetas
             )
-        if runtime.checkpoint is not None:
+        if (path := self.plan.request.checkpoint) is not None:
             data = [*problem.arrays, *(self.validation.arrays if self.validation else ())]
-            self.checkpoint = Checkpoint(
-                runtime.checkpoint, self.runner, self.state, data, runtime.seed
-            )
+            self.checkpoint = Checkpoint(path, self.runner, self.state, data, runtime.seed)
 
     @property
-    def thetas(self) -> list[Array]:
-        """Each parameter, with a leading axis of groups."""
-        return [self.state[parameter] for parameter in self.problem.parameters]
+    def thetas(self) -> Array:
+        pieces = [self.state[p].reshape(len(self.state), -1) for p in self.problem.parameters]
+        return np.concatenate(pieces, axis=1)
 
     @property
     def done(self) -> int:
@@ -111,23 +96,18 @@ class Descent:
             history["validation"][epoch - 1] = checked.mean()
         if self.stream:
             history["epoch"] = epochs / self.stream.pieces
-        best = self.stopping.best if self.stopping and self.stopping.checks else self.thetas
-        thetas = np.concatenate(
-            [values.reshape(len(starts), -1) for values in best], axis=1, dtype=float
-        )
+        thetas = self.stopping.best if self.stopping and self.stopping.checks else self.thetas
+        thetas = thetas.astype(float)
         statuses = statuses_of(len(starts), status or self._verdict(history))
         path = None if self.path is None else np.array(self.path)
-        return Solution(
-            thetas, losses[:, -1:].ravel(), statuses, self.runner.engine, history, path=path
-        )
+        return Solution(thetas, losses[:, -1:].ravel(), statuses, self.runner.engine, history, path)
 
     def _descend(self) -> None:
         per_example, shared = self.runner.loop.work
         batch_rows = min(self.batches.size or self.problem.rows, self.problem.rows)
         work = (per_example * batch_rows + shared + 2000) * len(self.state)
-        pace = max(
-            _WORK_IN_THE_FIRST_SLICE // (work * (1 if self.runner.engine == "native" else 100)), 1
-        )
+        slowness = 1 if self.runner.engine == "native" else 100
+        pace = max(_WORK_IN_THE_FIRST_SLICE // (work * slowness), 1)
         loaded, has_stopped = None, self._resumed()
         while not has_stopped and (done := self.done) < self.updates:
             if self.stream and loaded != done // self.in_epoch:
@@ -136,15 +116,11 @@ class Descent:
             self._advance(count)
             pace = max(int(count / (time.perf_counter() - began + 1e-6) * _SECONDS_IN_A_SLICE), 1)
             is_last = self.done == self.updates
-            if self.stopping and (
-                is_last or self.done % (self.in_epoch * self.plan.epochs_between_checks) == 0
-            ):
+            if self.stopping and (is_last or self.done % self.between_checks == 0):
                 has_stopped = self.stopping.check(self.epochs, self.thetas)
             if self.checkpoint and (is_last or has_stopped or self.checkpoint.is_due()):
                 stopping = self.stopping and self.stopping.to_record()
-                self.checkpoint.save(
-                    {"log": self.log, "stopping": stopping, "has_stopped": has_stopped}
-                )
+                self.checkpoint.save(log=self.log, stopping=stopping, has_stopped=has_stopped)
 
     def _slice(self, done: int, count: int) -> int:
         """About this many updates, but none past the next moment that Python needs."""
@@ -153,7 +129,7 @@ class Descent:
         if self.runner.takes_whole_epochs:
             count = -(-count // self.in_epoch) * self.in_epoch
         if self.stopping or self.stream:
-            period = self.in_epoch * (1 if self.stream else self.plan.epochs_between_checks)
+            period = self.in_epoch if self.stream else self.between_checks
             count = min(count, period - done % period)
         return min(count, self.updates - done)
 
@@ -173,14 +149,13 @@ class Descent:
         first_epoch, end_epoch = done // self.in_epoch, -(-(done + count) // self.in_epoch)
         if end_epoch > self.log.shape[1]:
             self.log = np.concatenate([self.log, np.zeros((len(self.log), end_epoch))], axis=1)
-        log, is_streamed = self.log[:, first_epoch:], bool(self.stream)
-        self.runner.run(
-            self.state, Task(problem.arrays, count, done, (), log, problem.spans, is_streamed)
-        )
+        log, is_new = self.log[:, first_epoch:], bool(self.stream)
+        task = Task(problem.arrays, count, done, log=log, spans=problem.spans, has_new_rows=is_new)
+        self.runner.run(self.state, task)
         if not np.isfinite(self.log[:, first_epoch:end_epoch]).all():
             raise _diverged(int(np.argmin(np.isfinite(self.log).all(axis=0))) + 1)
         if self.path is not None:
-            self.path.append(problem.flattened([values[0] for values in self.thetas]))
+            self.path.append(self.thetas[0].astype(float))
         last = self.log[:, end_epoch - 1].mean() / self._divisors(end_epoch, done + count)
         self.runtime.report(done + count, self.updates, float(last))
 
@@ -213,7 +188,7 @@ class Descent:
         losses, last = solution.history["loss"], solution.losses.max()
         if np.isfinite(last) and (not len(losses) or last <= 1e6 * abs(losses[0])):
             return
-        # A start at the very optimum has a loss that any step multiplies, so the data set a scale too.
+        # Any step multiplies the loss of a start at the very optimum, so the data set a scale too.
         if not last <= 1e6 * abs(self._constant_loss()):
             raise _diverged(len(losses))
 

@@ -12,7 +12,7 @@ from fitling.graph import elementwise as ew
 from fitling.graph.derivatives import pull_back
 from fitling.graph.interpreter import evaluate
 from fitling.graph.node import Array, Node, constant, downstream, in_order, substitute
-from fitling.graph.recurrence import scan
+from fitling.graph.recurrence import Nodes, scan
 from fitling.graph.reductions import contract
 from fitling.graph.traced import Traced
 from fitling.graph.views import View, assemble, unviewed, with_rank
@@ -44,10 +44,7 @@ def input_layers(problem: DataProblem) -> list[InputLayer]:
 
 
 def _layers_in(
-    outputs: Sequence[Node],
-    data: Mapping[Node, Array],
-    learnt: Sequence[Node],
-    free: Sequence[Node],
+    outputs: Sequence[Node], data: Mapping[Node, Array], learnt: Nodes, free: Sequence[Node]
 ) -> Iterator[InputLayer]:
     order = in_order(outputs)
     varying = downstream(order, learnt)
@@ -56,25 +53,19 @@ def _layers_in(
         if node.op is scan:
             body = node.attrs[0]
             outer = dict(zip(body.placeholders, node.inputs, strict=True))
-            known = [
-                name for name in body.sliced if outer[name] not in varying and name.per_example
-            ]
+            known = [n for n in body.sliced if n.per_example and outer[n] not in varying]
             values = evaluate([outer[name] for name in known], data)
-            slices = {
-                name: v.reshape(-1, *name.shape) for name, v in zip(known, values, strict=True)
-            }
+            slices = {n: v.reshape(-1, *n.shape) for n, v in zip(known, values, strict=True)}
             shared = {name: outer[name] for name in body.captured if not name.per_example}
-            unknown = [*learnt, *(set(body.placeholders) - set(known) - set(shared))]
+            unknown = (*learnt, *(set(body.placeholders) - set(known) - set(shared)))
             yield from _layers_in(substitute(body.outputs, shared), slices, unknown, free)
         if node.op not in (contract, ew.multiply) or not node.per_example:
             continue
         for side in (0, 1):
             weights, factor = node.inputs[side], node.inputs[1 - side]
-            if (
-                unviewed(weights) in free
-                and (values := _raw_values(factor, varying, data)) is not None
-            ):
-                yield _layer(node, side, values, _bias_of(node, sums, free))
+            raw = _raw_values(factor, varying, data) if unviewed(weights) in free else None
+            if raw is not None:
+                yield _layer(node, side, raw, _bias_of(node, sums, free))
 
 
 def _raw_values(factor: Node, varying: set[Node], data: Mapping[Node, Array]) -> Array | None:
@@ -90,10 +81,7 @@ def _raw_values(factor: Node, varying: set[Node], data: Mapping[Node, Array]) ->
     if not (has_data and data):
         return None
     rng, rows = np.random.default_rng(0), len(next(iter(data.values())))
-    noise = {
-        node: rng.normal(size=(rows, *node.shape)) if node.per_example else np.zeros(node.shape)
-        for node in learnt
-    }
+    noise = {n: rng.normal(size=(rows,) * n.per_example + n.shape) for n in learnt}
     (values,) = evaluate([factor], {**data, **noise})
     return values if np.isfinite(values).all() else None
 
@@ -136,9 +124,7 @@ def _layer(product: Node, side: int, values: Array, bias: Node | None) -> InputL
     sizes = np.hypot(columns.centre, columns.deviation) if shift is None else columns.deviation
     sizes = np.where(sizes > 0, sizes, np.maximum(abs(columns.centre), 1) / _FOR_A_CONSTANT)
     met = for_each_weight(sizes)
-    scale = np.divide(
-        for_each_weight(np.ones_like(sizes)), met, out=np.ones_like(met), where=met > 0
-    )
+    scale = np.where(met > 0, for_each_weight(np.ones_like(sizes)) / np.where(met > 0, met, 1), 1)
     return InputLayer(product, weights, scale, shift and bias, shift)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,21 +11,13 @@ from fitling.engines.cancellation import check_cancelled
 from fitling.engines.loop import Task
 from fitling.graph.node import Array
 from fitling.losses.problem import DataProblem
+from fitling.solve import marquardt
 from fitling.solve.curvature import Curvature, of_triangular
-from fitling.solve.marquardt import (
-    Lapack,
-    Search,
-    Triangular,
-    concluded,
-    iterated,
-    last_theta,
-    movable,
-)
+from fitling.solve.marquardt import Lapack, Measurement, Search, Triangular
 from fitling.solve.residuals import AS_SQUARES, Residuals
 from fitling.solve.runtime import Runtime
 from fitling.solve.solution import Solution, Status, history_of, statuses_of
 
-MOST_PARAMETERS = 2000
 MOST_COMPILED_PARAMETERS = 40
 """Up to here the step is unrolled into the compiled loop. LAPACK is faster beyond."""
 PRECISION, BATCH_PRECISION = 1e-9, 1e-5
@@ -64,7 +57,7 @@ class LeastSquares:
         return self.work * (1 if self.engine == "native" else 20)
 
     @functools.cached_property
-    def _measure(self):  # type: ignore[no-untyped-def]
+    def _measure(self) -> Callable[..., Measurement]:
         return self.residuals.measurer(self.runtime.aside().hardware)
 
     def tolerance(self, points: Array) -> Array:
@@ -104,7 +97,7 @@ class LeastSquares:
             lower, upper = np.where(pinned, starts, lower), np.where(pinned, starts, upper)
         first = Search(starts, lower, upper, self.tolerance(problem.points[groups]))
         if as_squares or self.residuals.is_linear:
-            first = first._replace(damping=np.array(1e-11 if as_squares else 1e-15))
+            first = first._replace(damping=1e-11 if as_squares else 1e-15)
         run = self._compiled if self.runner else self._by_lapack
         return run(first, problem.groups[groups], steps or self.most_steps, as_squares)
 
@@ -114,15 +107,13 @@ class LeastSquares:
         state[AS_SQUARES], done = as_squares, 0
         while done < steps and (running := len(spans) - np.count_nonzero(searches.finished)):
             check_cancelled()
-            count = min(
-                max(_WORK_BETWEEN_INTERRUPTS // (self.effort * int(running)), 1), steps - done
-            )
+            pace = max(_WORK_BETWEEN_INTERRUPTS // (self.effort * int(running)), 1)
+            count = min(pace, steps - done)
             if not self.is_single:
                 self.runner.run(state, Task(self.problem.arrays, count, spans=spans))
             else:
-                self.runner.run(
-                    state, Task(self.problem.arrays, count, log=(log := np.zeros((1, count))))
-                )
+                log = np.zeros((1, count))
+                self.runner.run(state, Task(self.problem.arrays, count, log=log))
                 self._note(searches.theta[0], log[0, : int(searches.steps[0]) - done].tolist())
             done += count
         return searches
@@ -133,23 +124,20 @@ class LeastSquares:
         ends = []
         for k, tolerance in enumerate(np.broadcast_to(first.tolerance, len(starts))):
             own = Search(starts[k], lower[k], upper[k], tolerance, first.damping)
-            ends.append(
-                concluded(self._in_python(own, spans[k], steps, False, as_squares), Lapack())
-            )
+            end = self._in_python(own, spans[k], steps, by_qr=False, as_squares=as_squares)
+            ends.append(marquardt.concluded(end, Lapack()))
         return Search(*map(np.array, zip(*ends, strict=True)))
 
     def _in_python(
         self, first: Search, span: Array, steps: int, by_qr: bool, as_squares: bool = False
     ) -> Search:
         arrays = [array[span[0] : span[0] + span[1]] for array in self.problem.arrays]
-        return iterated(
-            first._replace(matrix=np.zeros((self.problem.size + 1,) * 2)),
-            lambda theta: self._measure(theta, arrays, by_qr, as_squares),
-            Triangular() if by_qr else Lapack(),
-            self.residuals.eps,
-            steps,
-            lambda search: self._note(search.theta, [float(search.loss)]),
-        )
+        first = first._replace(matrix=np.zeros((self.problem.size + 1,) * 2))
+        measure = functools.partial(self._measure, arrays, by_qr, as_squares)
+        algebra = Triangular() if by_qr else Lapack()
+        for search in marquardt.iterated(first, measure, algebra, self.residuals.eps, steps):
+            self._note(search.theta, [float(search.loss)])
+        return search
 
     def _note(self, theta: Array, losses: list[float]) -> None:
         check_cancelled()
@@ -165,29 +153,22 @@ class LeastSquares:
         """Judges each group's search. One that normal equations cannot settle goes on with QR."""
         problem, thetas, losses = self.problem, searches.theta.copy(), searches.loss.copy()
         norm, freedom = np.sqrt(searches.matrix[:, -1, -1]), problem.points - problem.size
-        curvature = Curvature(searches.root.copy(), np.zeros(thetas.shape, bool), norm, freedom)
+        is_null = np.zeros(thetas.shape, bool)
+        curvature = Curvature(searches.root.copy(), is_null, norm, freedom)
         statuses = statuses_of(len(losses), Status.CONVERGED)
         statuses[~np.isfinite(losses)] = Status.NOT_FINITE
-        is_settled = (
-            np.isfinite(searches.root[:, 0, 0]) if self.updates == 0 else searches.has_arrived
-        )
+        is_sound = np.isfinite(searches.root[:, 0, 0])
+        is_settled = is_sound if self.updates == 0 else searches.has_arrived
         for k in np.flatnonzero(~is_settled & np.isfinite(losses)):
             steps = _MOST_QR_STEPS if self.is_single else _MOST_BATCH_QR_STEPS
             steps = steps if self.updates is None else self.most_steps - int(searches.steps[k]) + 1
             # Near an optimum these steps begin undamped: damping hides the directions they are for.
-            first = Search(
-                thetas[k], *problem.limits, searches.tolerance[k], np.array(1e-30), np.array(1e4)
-            )
+            first = Search(thetas[k], *problem.limits, searches.tolerance[k], 1e-30, growth=1e4)
             search = self._in_python(first, problem.groups[k], steps, by_qr=True)
-            thetas[k], losses[k] = last_theta(search), search.loss
-            curvature.directions[k], curvature.is_null[k], sizes = of_triangular(
-                search.matrix[:, :-1]
-            )
-            norm[k], freedom[k] = (
-                np.linalg.norm(search.matrix[:, -1]),
-                freedom[k] + curvature.is_null[k].sum(),
-            )
-            statuses[k] = self._verdict(search, sizes[~curvature.is_null[k]], problem.points[k])
+            thetas[k], losses[k] = marquardt.last_theta(search), search.loss
+            curvature.directions[k], is_null[k], sizes = of_triangular(search.matrix[:, :-1])
+            norm[k], freedom[k] = np.linalg.norm(search.matrix[:, -1]), freedom[k] + sum(is_null[k])
+            statuses[k] = self._verdict(search, sizes[~is_null[k]], problem.points[k])
         return Solution(thetas, self._means(losses), statuses, self.engine, curvature=curvature)
 
     def _verdict(self, search: Search, seen: Array, points: int) -> Status:
@@ -198,8 +179,8 @@ class LeastSquares:
         if not len(seen):
             return Status.UNDETERMINED if is_exact else Status.STUCK
         lengths = np.linalg.norm(factor[:, :-1], axis=0)
-        is_free = movable(search, search.theta, factor[:, -1] @ factor[:, :-1]) & (lengths > 1e-150)
-        scale = np.where(is_free, 1 / lengths, 0)
+        is_free = marquardt.movable(search, search.theta, factor[:, -1] @ factor[:, :-1])
+        scale = np.where(is_free & (lengths > 1e-150), 1 / lengths, 0)
 
         def is_within(errors: float, damping: float) -> bool:
             """Whether the step that remains is shorter than this many standard errors."""

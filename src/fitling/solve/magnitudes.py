@@ -88,9 +88,7 @@ class _Equations:
         usable = np.asarray(values, float)[np.isfinite(values) & (values != 0)]
         sizes = np.array([measure(usable) if usable.size else 1.0 for measure in _MEASURES])
         sizes = np.where(sizes > 1e-14 * sizes[_SIZE], sizes, sizes[_SIZE])
-        return np.concatenate(
-            [np.zeros(self.count), np.nan_to_num(np.log(sizes), posinf=0, neginf=0)]
-        )
+        return np.append(np.zeros(self.count), np.nan_to_num(np.log(sizes), posinf=0, neginf=0))
 
     def add(self, node: Node, is_standardized: bool) -> None:
         op, one = node.op, self.of_values(np.ones(1))

@@ -6,14 +6,12 @@ compiled loop for few parameters, LAPACK for many, and a QR factor where digits 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from fitling.graph.traced import Tensor
-
-Number = Tensor | float
 
 _MOST_IDLE_STEPS = 12
 _LAST_STEP = 1e6
@@ -39,29 +37,29 @@ class Search(NamedTuple):
     upper: Tensor
     tolerance: Tensor
     """Stop when all that is left to gain is less than this share of the loss."""
-    damping: Tensor = np.array(1e-3)
-    growth: Tensor = np.array(4.0)
-    theta: Tensor = np.array(0.0)
-    loss: Tensor = np.array(np.inf)
-    matrix: Tensor = np.array(0.0)
-    scale: Tensor = np.array(0.0)
-    predicted: Tensor = np.array(np.inf)
+    damping: Tensor = 1e-3
+    growth: Tensor = 4.0
+    theta: Tensor = 0.0
+    loss: Tensor = np.inf
+    matrix: Tensor = 0.0
+    scale: Tensor = 0.0
+    predicted: Tensor = np.inf
     """The fall in the loss that the trial promises."""
-    rounding: Tensor = np.array(0.0)
+    rounding: Tensor = 0.0
     """The squared length of the residuals' rounding error."""
-    idle: Tensor = np.array(0.0)
-    steps: Tensor = np.array(0.0)
-    finished: Tensor = np.array(False)
-    root: Tensor = np.array(0.0)
+    idle: Tensor = 0.0
+    steps: Tensor = 0.0
+    finished: Tensor = False
+    root: Tensor = 0.0
     """Its transpose times itself is the inverse of JᵀJ. It is NaN where that lacks the digits."""
-    has_arrived: Tensor = np.array(False)
+    has_arrived: Tensor = False
 
 
 class Algebra(Protocol):
     def normal(self, matrix: Tensor) -> Tensor:
         """The products of all pairs of columns."""
 
-    def step(self, matrix: Tensor, inverse_scale: Tensor, damping: Number) -> Tensor:
+    def step(self, matrix: Tensor, inverse_scale: Tensor, damping: Tensor) -> Tensor:
         """The damped step, in scaled parameters. Those with an inverse scale of 0 stay put."""
 
     def fall(self, matrix: Tensor, step: Tensor) -> Tensor:
@@ -74,7 +72,7 @@ class NormalEquations:
     def normal(self, matrix: Tensor) -> Tensor:
         return matrix
 
-    def step(self, matrix: Tensor, inverse_scale: Tensor, damping: Number) -> Tensor:
+    def step(self, matrix: Tensor, inverse_scale: Tensor, damping: Tensor) -> Tensor:
         size = len(inverse_scale)
         scaled = matrix[:-1] * inverse_scale[:, None] * np.append(inverse_scale, -1)
         diagonal = np.where(inverse_scale == 0, 1, damping)
@@ -122,7 +120,7 @@ class Triangular:
     def normal(self, matrix: Tensor) -> Tensor:
         return matrix.T @ matrix
 
-    def step(self, matrix: Tensor, inverse_scale: Tensor, damping: Number) -> Tensor:
+    def step(self, matrix: Tensor, inverse_scale: Tensor, damping: Tensor) -> Tensor:
         left, sizes, right = np.linalg.svd(matrix[:, :-1] * inverse_scale, full_matrices=False)
         gains = np.where(sizes > NULL_BELOW * sizes[0], sizes / (sizes**2 + damping), 0)
         return -(gains * (matrix[:, -1] @ left)) @ right
@@ -145,8 +143,8 @@ def advanced(search: Search, measured: Measurement, algebra: Algebra, eps: float
     is_flat = search.predicted < blur
     is_finite = abs(measured.loss) + np.sum(abs(measured.matrix)) < np.inf
     accepted = is_finite & ((gain > 0) | (is_flat & (gain > -blur)))
-    theta = np.where(accepted | is_first, search.trial, search.theta)
-    loss = np.where(accepted, measured.loss, search.loss)
+    theta: Tensor = np.where(accepted | is_first, search.trial, search.theta)
+    loss: Tensor = np.where(accepted, measured.loss, search.loss)
     matrix = np.where(accepted, measured.matrix, search.matrix)
 
     kept = gain / search.predicted
@@ -207,17 +205,9 @@ def concluded(search: Search, algebra: NormalEquations) -> Search:
     return search._replace(theta=last_theta(search), root=root, has_arrived=has_arrived)
 
 
-@np.errstate(all="ignore")
 def iterated(
-    search: Search,
-    measure: Callable[[Tensor], Measurement],
-    algebra: Algebra,
-    eps: float,
-    most_steps: int,
-    on_step: Callable[[Search], None] = lambda search: None,
-) -> Search:
+    search: Search, measure: Callable[[Tensor], Measurement], using: Algebra, eps: float, steps: int
+) -> Iterator[Search]:
     """The loop that an engine runs when the step is compiled, here on ordinary arrays."""
-    while not search.finished and search.steps < most_steps:
-        search = advanced(search, measure(search.trial), algebra, eps)
-        on_step(search)
-    return search
+    while not search.finished and search.steps < steps:
+        yield (search := advanced(search, measure(search.trial), using, eps))

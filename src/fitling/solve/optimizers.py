@@ -24,6 +24,12 @@ class Optimizer(Immutable):
     """`init(p) -> state` and `update(p, gradient, state, step) -> (p, state)`, for one parameter.
 
     The state is an array or a number, or a tuple, list or dict of those. `step` counts from 1.
+
+    Examples
+    --------
+    >>> signs = fl.Optimizer(lambda p: (), lambda p, g, state, step: (p - np.sign(g), state))
+    >>> fl.minimize(lambda p: p * p, [5.0], signs, updates=3).theta
+    [2.0]
     """
 
     init: Callable[[Tensor], OptimizerState]
@@ -44,12 +50,24 @@ AnyOptimizer = Optimizer | LBFGS | LevenbergMarquardt
 
 
 def lbfgs() -> LBFGS:
-    """A quasi-Newton method on all the rows, for any smooth loss. It stops by itself."""
+    """A quasi-Newton method on all the rows, for any smooth loss. It stops by itself.
+
+    Examples
+    --------
+    >>> round(fl.minimize(lambda p: np.cosh(p - 2), [0.0], fl.lbfgs()).theta[0], 4)
+    2.0
+    """
     return LBFGS()
 
 
 def levenberg_marquardt() -> LevenbergMarquardt:
-    """Damped least squares with exact Jacobians. It stops by itself, and gives standard errors."""
+    """Damped least squares, with standard errors. Named, it keeps to the optimum near the start.
+
+    Examples
+    --------
+    >>> fl.fit("x^k", [2, 3], [4, 9], [1], optimizer=fl.levenberg_marquardt()).vector.round(6)
+    array([2.])
+    """
     return LevenbergMarquardt()
 
 
@@ -72,7 +90,13 @@ def _smooth(decay: float, average: Tensor, value: Tensor) -> Tensor:
 
 
 def sgd(rate: float | Schedule, momentum: float = 0) -> Optimizer:
-    """Step downhill, keeping the share `momentum` of the previous step."""
+    """Step downhill, keeping the share `momentum` of the previous step.
+
+    Examples
+    --------
+    >>> fl.minimize(lambda p: p * p, [8.0], fl.sgd(0.25), updates=3).theta
+    [1.0]
+    """
     schedule = _as_schedule(rate)
     _check_fractions(momentum=momentum)
     if not momentum:
@@ -88,7 +112,13 @@ def sgd(rate: float | Schedule, momentum: float = 0) -> Optimizer:
 
 
 def rmsprop(rate: float | Schedule = 1e-3, decay: float = 0.9, eps: float = 1e-8) -> Optimizer:
-    """Divide each step by the recent root-mean-square gradient."""
+    """Divide each step by the recent root-mean-square gradient.
+
+    Examples
+    --------
+    >>> fl.minimize(lambda p: p * p, [8.0], fl.rmsprop(0.5, decay=0), updates=3).vector.round(6)
+    array([6.5])
+    """
     schedule = _as_schedule(rate)
     _check_fractions(decay=decay)
 
@@ -108,7 +138,13 @@ def adam(
     eps: float = 1e-8,
     weight_decay: float = 0,
 ) -> Optimizer:
-    """Adam (Kingma and Ba, 2015), with bias correction. Weight decay is decoupled, as in AdamW."""
+    """Adam (Kingma and Ba, 2015), with bias correction. Weight decay is decoupled, as in AdamW.
+
+    Examples
+    --------
+    >>> fl.minimize(lambda p: p * p, [8.0], fl.adam(0.5), updates=1).vector.round(6)
+    array([7.5])
+    """
     schedule = _as_schedule(rate)
     _check_fractions(beta1=beta1, beta2=beta2)
 
@@ -130,7 +166,13 @@ def adam(
 
 
 def cosine_decay(rate: float, updates: int, warmup: int = 0) -> Schedule:
-    """Rise to `rate` over `warmup` updates, and fall along half a cosine to 0 after `updates`."""
+    """Rise to `rate` over `warmup` updates, and fall along half a cosine to 0 after `updates`.
+
+    Examples
+    --------
+    >>> fl.cosine_decay(0.1, updates=1000)(np.array([1, 500, 1000])).round(3)
+    array([0.1 , 0.05, 0.  ])
+    """
     if not 0 <= warmup < updates:
         raise FitlingError(f"warmup ({warmup}) must be from 0 up, and below updates ({updates}).")
 
@@ -142,7 +184,13 @@ def cosine_decay(rate: float, updates: int, warmup: int = 0) -> Schedule:
 
 
 def exponential_decay(rate: float, half_life: float) -> Schedule:
-    """Start at `rate`, and halve it every `half_life` updates."""
+    """Start at `rate`, and halve it every `half_life` updates.
+
+    Examples
+    --------
+    >>> fl.exponential_decay(0.8, half_life=10)(np.array([1, 11, 21]))
+    array([0.8, 0.4, 0.2])
+    """
     if not half_life > 0:
         raise FitlingError(f"half_life must be positive, not {half_life}.")
     return lambda step: rate * np.exp((step - 1) * (-math.log(2) / half_life))

@@ -43,8 +43,7 @@ class QuasiNewton:
     def _measured(self, theta: Array) -> tuple[float, Array]:
         """The loss and the gradient. The best θ that is ever measured is kept."""
         theta = np.clip(theta, *self.problem.limits)
-        loss, slopes = self.evaluator.loss_and_gradient(self.problem.unflattened(theta))
-        gradient = self.problem.flattened(slopes)
+        loss, gradient = self.evaluator.loss_and_gradient(theta)
         if not (np.isfinite(loss) and np.isfinite(gradient).all()):
             return np.inf, np.zeros_like(gradient)
         if loss < self.least:
@@ -84,15 +83,10 @@ class QuasiNewton:
             self.runtime.report(len(self.losses), self.planned, self.least)
 
         left, (lower, upper) = self.planned - len(self.losses), self.problem.limits
-        minimize(
-            measure,
-            self.best / units,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=Bounds(lower / units, upper / units) if self.problem.bounds else None,
-            callback=note_progress,
-            options={"maxiter": left, "maxfun": 20 * self.planned, "ftol": 1e-14, "gtol": 0},
-        )
+        bounds = Bounds(lower / units, upper / units) if self.problem.bounds else None
+        options = {"maxiter": left, "maxfun": 20 * self.planned, "ftol": 1e-14, "gtol": 0}
+        settings = {"jac": True, "bounds": bounds, "callback": note_progress, "options": options}
+        minimize(measure, self.best / units, method="L-BFGS-B", **settings)
 
     def _probe(self) -> bool:
         """Tries the Newton step, and steps along each axis of the curvature.
@@ -111,12 +105,6 @@ class QuasiNewton:
         principal = vectors.T @ axes
         newton = -2 * (principal @ gradient / abs(curvatures))[:, None] * principal
         far = -0.1 * abs(loss) / (axes @ gradient)[:, None] * axes
-        steps = [
-            np.nansum(newton, axis=0),
-            *newton,
-            *far,
-            *(1e-3 * principal),
-            *(-1e-3 * principal),
-        ]
+        steps = np.vstack([np.nansum(newton, 0), newton, far, 1e-3 * principal, -1e-3 * principal])
         found = [self._measured(theta + step)[0] for step in steps if np.isfinite(step).all()]
         return any(other > loss for other in found[-2 * len(axes) :])

@@ -1,4 +1,4 @@
-"""A problem as least squares: the graphs of its Jacobian's rows, and of Marquardt's loop on them."""
+"""A problem as least squares: the graphs of its Jacobian, and of Marquardt's loop on that."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ from fitling.graph.node import (
     substitute,
     value_of,
 )
+from fitling.graph.recurrence import Nodes
 from fitling.graph.reductions import total
 from fitling.graph.traced import Tensor, Traced, converted, lift
 from fitling.graph.views import spread
@@ -53,12 +54,7 @@ class Residuals:
     """The graphs for one model and loss. They hold no data."""
 
     def __init__(
-        self,
-        prediction: Node,
-        parameters: tuple[Node, ...],
-        columns: tuple[Node, ...],
-        loss: Criterion,
-        settings: tuple[Node, ...],
+        self, prediction: Node, parameters: Nodes, columns: Nodes, loss: Criterion, settings: Nodes
     ) -> None:
         self.settings = dict.fromkeys(settings, np.zeros(()))
         """The numbers in the model. Models that differ only in these share their graphs."""
@@ -92,9 +88,8 @@ class Residuals:
 
     @staticmethod
     def of(problem: DataProblem) -> Residuals:
-        residuals = _with_settings(
-            problem.prediction, problem.parameters, problem.columns, problem.loss
-        )
+        graphs = problem.prediction, problem.parameters, problem.columns
+        residuals = _with_settings(*graphs, problem.loss)
         if not problem.loss.is_smooth:
             data, residuals = problem.data.sample(1000), copy.copy(residuals)
             y = data.y / (1 if data.sigma is None else np.median(data.sigma))
@@ -158,32 +153,24 @@ class Residuals:
 
     def measurer(self, hardware: Hardware) -> Callable[..., Measurement]:
         """Measures θ on some rows, a block at a time, as normal equations or as a QR factor."""
-        shared = {
-            self.nodes.trial: np.zeros(self.size),
-            AS_SQUARES: np.array(False),
-        } | self.settings
+        shared = {self.nodes.trial: np.zeros(self.size), AS_SQUARES: np.zeros(()), **self.settings}
         rowwise = Rowwise(self.columns, [self.rows, self.term, self.y_square], shared, hardware)
         block = max(_ELEMENTS_IN_A_BLOCK // self.rows.size, 4 * self.size // self.rows.shape[0], 1)
 
         def measure(
-            theta: Array, arrays: Sequence[Array], by_qr: bool, as_squares: bool = False
+            arrays: Sequence[Array], by_qr: bool, as_squares: bool, theta: Array
         ) -> Measurement:
-            matrix, totals = np.zeros((self.size + 1,) * 2), np.zeros(2)
+            matrix: Tensor = np.zeros((self.size + 1,) * 2)
+            totals = np.zeros(2)
             values = [theta, np.array(as_squares), *self.settings.values()]
             for start in range(0, len(arrays[0]), block):
-                rows, *others = rowwise([a[start : start + block] for a in arrays], values)
+                rows, terms, y_squares = rowwise([a[start : start + block] for a in arrays], values)
                 rows = rows.reshape(-1, self.size + 1)
                 if not np.isfinite(rows).all():
                     return Measurement(np.array(np.inf), matrix, totals[1])
-                matrix = (
-                    np.linalg.qr(np.vstack([rows, matrix]), "r")
-                    if by_qr
-                    else matrix + rows.T @ rows
-                )
-                totals += [
-                    np.sum(rows[:, -1] ** 2) if as_squares else others[0].sum(),
-                    others[1].sum(),
-                ]
+                stacked = np.vstack([rows, matrix]) if by_qr else rows
+                matrix = np.linalg.qr(stacked, "r") if by_qr else matrix + rows.T @ rows
+                totals += [np.sum(rows[:, -1] ** 2 if as_squares else terms), y_squares.sum()]
             return Measurement(totals[0], matrix, totals[1])
 
         return measure
@@ -194,17 +181,12 @@ _residuals = functools.lru_cache(maxsize=16)(Residuals)
 
 @functools.lru_cache(maxsize=16)
 def _with_settings(
-    prediction: Node, parameters: tuple[Node, ...], columns: tuple[Node, ...], loss: Criterion
+    prediction: Node, parameters: Nodes, columns: Nodes, loss: Criterion
 ) -> Residuals:
-    numbers = [
-        n
-        for n in in_order([prediction])
-        if n.dtype.kind == "f" and number_in(n) not in (None, 0, 1, 2)
-    ]
+    floats = [node for node in in_order([prediction]) if node.dtype.kind == "f"]
+    numbers = [node for node in floats if number_in(node) not in (None, 0, 1, 2)]
     names = {n: placeholder(f"setting {k}", n.shape, n.dtype) for k, n in enumerate(numbers)}
     (general,) = substitute([prediction], names)
     residuals = copy.copy(_residuals(general, parameters, columns, loss, tuple(names.values())))
-    residuals.settings = residuals.settings | {
-        name: value_of(number) for number, name in names.items()
-    }
+    residuals.settings = {name: value_of(number) for number, name in names.items()}
     return residuals

@@ -20,7 +20,9 @@ class Ridge:
         return features @ self.weights + self.intercept
 
     @classmethod
-    def fit(cls, features: Array, y: Array, factors: Array, weights: Array | None = None) -> Ridge:
+    def fit(
+        cls, features: Array, y: Array, factors: Array | float, weights: Array | None = None
+    ) -> Ridge:
         """The penalty falls on the weights of the features times their `factors`.
 
         Generalized cross-validation chooses it, so an exact rule is found exactly.

@@ -8,14 +8,12 @@ from dataclasses import dataclass, field, replace
 from fitling.engines import Hardware
 from fitling.engines.cancellation import check_cancelled
 from fitling.errors import check_count
-from fitling.files.atomic import PathLike
 
 
 @dataclass(frozen=True)
 class Runtime:
     hardware: Hardware = field(default_factory=Hardware)
     seed: int = 0
-    checkpoint: PathLike | None = None
     progress: Callable[[int, int, float], None] | None = None
 
     def __post_init__(self) -> None:

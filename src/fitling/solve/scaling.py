@@ -1,6 +1,6 @@
 """The one scaling: a change of variables, after which a step of 1 suits every parameter.
 
-The solver sees φ, and θ = scale * φ - shift. Users see only θ, which means what their function says.
+The solver sees φ, where θ = scale * φ - shift. Users see only θ, as their function means it.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import numpy as np
 
 from fitling.data.standardize import Standardizer
 from fitling.graph.derivatives import gradients
+from fitling.graph.elementwise import add, subtract
 from fitling.graph.interpreter import evaluate
 from fitling.graph.node import Array, Node, constant, substitute
 from fitling.graph.traced import Traced
@@ -52,9 +53,7 @@ class Scaling:
         for _, weights, scale, bias, shift in layers:
             scales[weights] = scales.get(weights, 1.0) * scale
             if bias and shift and all(bias is not layer.weights for layer in layers):
-                shifts[bias] = (
-                    (Traced(shifts[bias]) + Traced(shift)).node if bias in shifts else shift
-                )
+                shifts[bias] = add(shifts[bias], shift) if bias in shifts else shift
         return cls(problem, scales, shifts)
 
     @classmethod
@@ -78,13 +77,9 @@ class Scaling:
             return problem
         values = {p: (Traced(p) * scale).node for p, scale in self.scales.items()}
         for bias, shift in self.shifts.items():
-            values[bias] = (
-                Traced(values.get(bias, bias)) - Traced(substitute([shift], values)[0])
-            ).node
-        bounds = {
-            p: (lower / self.scales.get(p, 1), upper / self.scales.get(p, 1))
-            for p, (lower, upper) in problem.bounds.items()
-        }
+            values[bias] = subtract(values.get(bias, bias), substitute([shift], values)[0])
+        units = {p: self.scales.get(p, 1) for p in problem.bounds}
+        bounds = {p: (lo / units[p], hi / units[p]) for p, (lo, hi) in problem.bounds.items()}
         problem = replace(problem.substituted(values), bounds=bounds)
         if isinstance(problem, DataProblem) and self.y_unit != 1:
             data = replace(problem.data, y=problem.data.y / self.y_unit)
@@ -122,10 +117,8 @@ class Scaling:
         if isinstance(self.problem, DataProblem):
             with np.errstate(all="ignore"):
                 unit = np.float64(self.y_unit) ** (1 + self.problem.loss.is_squared)
-                solution.losses, solution.history["loss"] = (
-                    solution.losses * unit,
-                    solution.history["loss"] * unit,
-                )
+                solution.losses *= unit
+                solution.history["loss"] *= unit
         return solution
 
 
@@ -143,9 +136,7 @@ def _output_scales(problem: DataProblem) -> dict[Node, Array]:
     deviation = np.where(deviation > 0, deviation, deviation.max() or 1)
     last = linear_parameters(output, problem.parameters[::-1])
     rng = np.random.default_rng(0)
-    given = {p: rng.uniform(-0.1, 0.2, p.shape) for p in problem.parameters} | {
-        problem.model.x: data.x[:16]
-    }
+    given = problem.values_of(rng.uniform(-0.1, 0.2, problem.size)) | {problem.model.x: data.x[:16]}
     if deviation.size == 1:
         return dict.fromkeys(last, deviation.reshape(()))
     seeds = (constant(seed, output.dtype) for seed in (deviation, np.ones_like(deviation)))
@@ -156,9 +147,6 @@ def _output_scales(problem: DataProblem) -> dict[Node, Array]:
             ratios = np.clip(abs(slopes / unweighted), deviation.min(), deviation.max())
         # A weight from a unit that is off for these rows feeds the same output as its neighbours.
         neighbours = np.ma.masked_invalid(np.atleast_1d(ratios)).mean(axis=-1, keepdims=True)
-        scales[parameter] = np.where(
-            np.isfinite(ratios),
-            ratios,
-            neighbours.filled(usual).reshape(*ratios.shape[:-1], -1) if ratios.ndim else usual,
-        )
+        filled = np.where(np.isfinite(ratios), ratios, neighbours.filled(usual))
+        scales[parameter] = filled.reshape(parameter.shape)
     return scales

@@ -35,18 +35,17 @@ class _Profile(NamedTuple):
 
 
 class Sharing:
-    @np.errstate(all="ignore")
-    def __init__(self, solver: LeastSquares, separate: Array) -> None:
-        """`separate` holds each group's θ as fitted alone."""
+    def __init__(self, solver: LeastSquares) -> None:
         self.solver, self.is_shared = solver, solver.problem.is_among(solver.problem.shared)
         self.own = np.flatnonzero(~self.is_shared)
-        typical = np.broadcast_to(
-            np.nanquantile(separate, 0.5, axis=0, method="nearest"), separate.shape
-        )
+
+    def _begin(self, separate: Array) -> None:
+        typical = np.nanquantile(separate, 0.5, axis=0, method="nearest") * np.ones_like(separate)
         # A group whose optimum lay far from the others' may do better from their values.
         starts = np.where(self.is_shared, typical, separate), typical
-        own, usual = (solver.iterate(start, pinned=self.is_shared) for start in starts)
-        self.thetas = np.where((usual.loss < own.loss)[:, None], usual.theta, own.theta)
+        own, usual = (self.solver.iterate(start, pinned=self.is_shared) for start in starts)
+        is_usual: Array = (usual.loss < own.loss)[:, None]
+        self.thetas: Array = np.array(np.where(is_usual, usual.theta, own.theta))
         self.usable = np.flatnonzero(np.isfinite(np.minimum(own.loss, usual.loss)))
         self.least = np.inf
 
@@ -56,18 +55,16 @@ class Sharing:
         searches = self.solver.iterate(starts, self.usable, pinned=self.is_shared)
         kept, matrix = np.flatnonzero(np.append(self.is_shared, True)), searches.matrix
         # An own parameter that is pressed against a bound cannot follow the shared ones.
-        follows = movable(searches, searches.theta, matrix[:, -1, :-1])[:, own] | (
-            not honours_bounds
-        )
+        is_free = movable(searches, searches.theta, matrix[:, -1, :-1])[:, own]
+        follows = is_free | (not honours_bounds)
         own_rows = matrix[:, own] * follows[..., None]
         normal = own_rows[..., own] * follows[:, None]
         directions, is_null = of_normal(normal, np.sqrt(np.diagonal(normal, 0, 1, 2)))
         root = directions * ~is_null[..., None]
         whitened = root @ own_rows[..., kept]
         reduced = np.sum(matrix[:, kept][..., kept] - whitened.swapaxes(1, 2) @ whitened, axis=0)
-        return _Profile(
-            searches, reduced, directions, is_null, root.swapaxes(1, 2) @ whitened[..., :-1]
-        )
+        response = root.swapaxes(1, 2) @ whitened[..., :-1]
+        return _Profile(searches, reduced, directions, is_null, response)
 
     def _measure(self, shared: Array) -> Measurement:
         searches, reduced, *_ = self._profile(shared)
@@ -77,20 +74,23 @@ class Sharing:
         return Measurement(loss, reduced, y_squares)
 
     @np.errstate(all="ignore")
-    def solve(self) -> Solution:
+    def solve(self, separate: Array) -> Solution:
+        """From each group's θ as fitted alone."""
+        self._begin(separate)
         solver, problem, usable = self.solver, self.solver.problem, self.usable
         count, size = self.thetas.shape
         losses, statuses = np.full(count, np.inf), statuses_of(count, Status.NOT_FINITE)
-        curvature = Curvature(
-            np.zeros((count, size, size)), np.zeros((count, size), bool), *np.zeros((2, count))
-        )
+        directions, is_null = np.zeros((count, size, size)), np.zeros((count, size), bool)
+        curvature = Curvature(directions, is_null, np.zeros(count), np.zeros(count))
         solution = Solution(self.thetas, losses, statuses, solver.engine, curvature=curvature)
         if not len(usable):
             return solution
         points, limits = problem.points[usable].sum(), np.array(problem.limits)[:, self.is_shared]
-        first = Search(self.thetas[0, self.is_shared], *limits, solver.tolerance(points))
+        first = Search(
+            self.thetas[0, self.is_shared], limits[0], limits[1], solver.tolerance(points)
+        )
         steps = max(solver.most_steps, 200 * (solver.updates is None))
-        outer = iterated(first, self._measure, NormalEquations(), solver.residuals.eps, steps)
+        *_, outer = iterated(first, self._measure, NormalEquations(), solver.residuals.eps, steps)
         profile = self._profile(last_theta(outer), honours_bounds=False)
         searches = profile.searches
         curvature.directions[usable], curvature.is_null[usable] = self._directions(profile)
@@ -100,13 +100,12 @@ class Sharing:
         losses[usable] = searches.loss / (1 if problem.loss.is_sum else problem.cells[usable])
         is_open = curvature.undetermined[usable].any(axis=1)
         if_converged = np.where(is_open, Status.UNDETERMINED, Status.CONVERGED)
-        statuses[usable] = np.where(
-            searches.finished & outer.finished, if_converged, Status.NOT_CONVERGED
-        )
+        has_ended = searches.finished & outer.finished
+        statuses[usable] = np.where(has_ended, if_converged, Status.NOT_CONVERGED)
         return solution
 
     def _directions(self, profile: _Profile) -> tuple[Array, Array]:
-        """Each group's own directions, and then the shared ones, which its own parameters follow."""
+        """Each group's own directions, then the shared ones, which its own parameters follow."""
         own, is_shared, count = self.own, self.is_shared, len(self.usable)
         lengths = np.sqrt(np.diagonal(profile.searches.matrix.sum(axis=0))[:-1][is_shared])
         shared, is_null = of_normal(profile.reduced[None, :-1, :-1], lengths[None])

@@ -10,6 +10,7 @@ import numpy as np
 
 from fitling.graph.node import Array
 from fitling.solve.curvature import Curvature
+from fitling.solve.plan import Plan
 
 
 class Status(enum.StrEnum):
@@ -56,11 +57,12 @@ class Solution:
     statuses: Array
     engine: str
     history: dict[str, Array] = field(default_factory=lambda: history_of([]))
-    curvature: Curvature | None = None
-    misfits: Array | None = None
-    """Where residuals are far larger than the noise, the ratio of their variances. Otherwise 0."""
     path: Array | None = None
     """For a small model, θ at moments along the way."""
+    plan: Plan = field(default_factory=Plan)
+    curvature: Curvature | None = None
+    misfit: float = 0
+    """If residuals are far larger than the noise, the ratio of their variances."""
     rival: Array | None = None
     """Another curve's θ, which fits about as well."""
     twin: Array | None = None

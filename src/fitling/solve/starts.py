@@ -38,12 +38,10 @@ def random_starts(
 
     if not isinstance(problem, DataProblem):
         return completed(rng.uniform(0.5, 1.5, (1, problem.size)))
-    if plan.is_block:
+    if plan.request.is_block:
         sizes = {p: plan.tuning.first_sizes.get(p.attrs[0], 1) for p in problem.parameters}
-        thetas = completed(
-            np.array([_he_start(problem, rng) for _ in problem.groups])
-            * problem.vector_of(sizes, 1)
-        )
+        phis = np.array([_he_start(problem, rng) for _ in problem.groups])
+        thetas = completed(phis * problem.vector_of(sizes, 1))
         return _levelled(problem, thetas, given) if scaling.scales else thetas
     sizes = dict.fromkeys(embeddings(problem), _FOR_EMBEDDINGS)
     thetas = completed(rng.standard_normal((_TRIES, problem.size)) * problem.vector_of(sizes, 1))
@@ -51,7 +49,7 @@ def random_starts(
         if parameter in problem.parameters and parameter not in given:
             thetas[:, problem.is_among([parameter])] = rng.choice(places, (_TRIES, parameter.size))
     thetas = _levelled(problem, np.clip(thetas, *problem.limits), given)
-    losses = Evaluator(problem.sample(256), Hardware("numpy")).losses(problem.unflattened(thetas))
+    losses = Evaluator(problem.sample(256), Hardware("numpy")).losses(thetas)
     return thetas[[np.argmin(np.nan_to_num(losses, nan=np.inf))]]
 
 
@@ -71,9 +69,8 @@ def _he_start(problem: DataProblem, rng: np.random.Generator) -> Array:
         elif op not in (ew.add, ew.subtract):
             is_layer = user and op is contract
             inputs = terms_in_sum(user) if user and is_layer else 2 * math.prod(parameter.shape[1:])
-            theta[parameter] = rng.standard_normal(parameter.shape, parameter.dtype) * math.sqrt(
-                2 / inputs
-            )
+            draw = rng.standard_normal(parameter.shape, parameter.dtype)
+            theta[parameter] = draw * math.sqrt(2 / inputs)
     return problem.vector_of(theta, 0)
 
 
@@ -81,12 +78,8 @@ def _levelled(problem: DataProblem, thetas: Array, given: Mapping[Node, Array]) 
     """With the model's offset, if it has one, set so that the mean prediction is right."""
     if (offset := offset_of(problem)) is None or offset in given:
         return thetas
-    sample = problem.sample(SAMPLE_ROWS)
+    sample, is_offset = problem.sample(SAMPLE_ROWS), problem.is_among([offset])
     for theta in thetas:
-        missing = np.mean(
-            sample.data.y - sample.predictions(theta[None], Hardware("numpy")), axis=0
-        )
-        theta[problem.is_among([offset])] += (
-            missing.ravel() if missing.size == offset.size else missing.mean()
-        )
+        missing = np.mean(sample.data.y - sample.predictions(theta[None], Hardware("numpy")), 0)
+        theta[is_offset] += missing.ravel() if missing.size == offset.size else missing.mean()
     return thetas

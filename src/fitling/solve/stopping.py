@@ -2,60 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
 import numpy as np
 
+from fitling.files.records import Record
 from fitling.graph.node import Array
 from fitling.losses.evaluator import Evaluator
+from fitling.solve.plan import Plan
+
+_STATE = ("average", "best", "least", "best_check")
 
 
 class EarlyStopping:
-    """Watches several descents at once. Each parameter has a leading axis of descents."""
+    """Watches several descents at once, with a row of θ for each."""
 
-    def __init__(
-        self, evaluator: Evaluator, patience: float, thetas: Sequence[Array], averaging: float = 0
-    ) -> None:
-        self.evaluator, self.patience, self.averaging = evaluator, patience, averaging
-        self.average = [values.copy() for values in thetas]
-        self.best = [values.copy() for values in thetas]
+    def __init__(self, evaluator: Evaluator, plan: Plan, thetas: Array) -> None:
+        self.evaluator, self.plan, self.average, self.best = evaluator, plan, thetas, thetas.copy()
+        self.least, self.best_check = np.full(len(thetas), np.inf), np.zeros(len(thetas), int)
         self.checks: dict[int, Array] = {}
         """The validation losses, by epoch."""
-        self.least = np.full(len(thetas[0]), np.inf)
-        self.best_check = np.zeros(len(thetas[0]), int)
 
-    def to_record(self) -> dict[str, Any]:
-        arrays = {name: getattr(self, name) for name in ("average", "best", "least", "best_check")}
-        return arrays | {
-            "epochs": list(self.checks),
-            "losses": np.array(list(self.checks.values())),
-        }
+    def to_record(self) -> Record:
+        checks = {"epochs": list(self.checks), "losses": np.array(list(self.checks.values()))}
+        return {name: getattr(self, name) for name in _STATE} | checks
 
-    def restore(self, record: Mapping[str, Any]) -> None:
-        self.average, self.best = (
-            [values.copy() for values in record[name]] for name in ("average", "best")
-        )
-        self.least, self.best_check = record["least"].copy(), record["best_check"].copy()
+    def restore(self, record: Record) -> None:
+        vars(self).update({name: record[name].copy() for name in _STATE})
         self.checks = dict(zip(record["epochs"], record["losses"], strict=True))
 
-    def check(self, epoch: int, thetas: Sequence[Array]) -> bool:
+    def check(self, epoch: int, thetas: Array) -> bool:
         """Takes note of this epoch, and says whether to stop."""
-        kept = min(self.averaging, len(self.checks) / (len(self.checks) + 3))
-        thetas = self.average = (
-            [kept * old + (1 - kept) * new for old, new in zip(self.average, thetas, strict=True)]
-            if kept
-            else [v.copy() for v in thetas]
-        )
-        losses = self.evaluator.losses(thetas)
+        kept = min(self.plan.tuning.averaging, len(self.checks) / (len(self.checks) + 3))
+        self.average = kept * self.average + (1 - kept) * thetas if kept else thetas
+        losses = self.evaluator.losses(self.average)
         better = (losses < self.least) | (not self.checks)
-        for best, values in zip(self.best, thetas, strict=True):
-            best[better] = values[better]
         self.checks[epoch] = losses
-        self.least[better], self.best_check[better] = (
-            np.nan_to_num(losses[better], nan=np.inf),
-            len(self.checks),
-        )
+        self.best[better], self.best_check[better] = self.average[better], len(self.checks)
+        self.least[better] = np.nan_to_num(losses[better], nan=np.inf)
         # A run that took long to reach its best is given longer to do better.
         waited = len(self.checks) - self.best_check
-        return bool((waited >= np.maximum(self.patience, self.best_check / 2)).all())
+        return bool((waited >= np.maximum(self.plan.patience, self.best_check / 2)).all())

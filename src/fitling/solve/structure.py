@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection
 
 import numpy as np
 
@@ -18,12 +18,13 @@ from fitling.graph.reductions import contract, reduce
 from fitling.graph.views import View, assemble, unviewed
 from fitling.losses.problem import DataProblem
 
+_SUMS = (ew.add, ew.subtract, ew.negative, ew.where, assemble)
 _ACTIVATIONS = (ew.maximum, transcendental.tanh, transcendental.expit)
 
 
 @functools.lru_cache(maxsize=16)
 def linear_parameters(prediction: Node, parameters: tuple[Node, ...]) -> list[Node]:
-    """Parameters that enter jointly linearly, so can be solved for. In a*b*x only the first does."""
+    """Those that enter jointly linearly, so can be solved for. In a*b*x only the first does."""
     order, linear = in_order([prediction]), list[Node]()
     for parameter in parameters:
         degrees = dict.fromkeys([*linear, parameter], 1)
@@ -35,6 +36,11 @@ def linear_parameters(prediction: Node, parameters: tuple[Node, ...]) -> list[No
     return linear
 
 
+def nonlinear_size(problem: DataProblem, but: Collection[Node] = ()) -> int:
+    linear = linear_parameters(problem.prediction, problem.parameters)
+    return sum(p.size for p in problem.parameters if p not in linear and p not in but)
+
+
 def _degree(node: Node, degrees: list[int]) -> int:
     """As a polynomial in the parameters, with 2 for anything that is not linear."""
     op = node.op
@@ -42,9 +48,7 @@ def _degree(node: Node, degrees: list[int]) -> int:
         return sum(degrees)
     if op in (ew.divide, take):
         return 2 if degrees[1] else degrees[0]
-    is_sum = op in (ew.add, ew.subtract, ew.negative, ew.where, assemble) or (
-        op is reduce and node.attrs[0] == "add"
-    )
+    is_sum = op in _SUMS or (op is reduce and node.attrs[0] == "add")
     return max(degrees) if is_sum or isinstance(op, View) else 2
 
 
@@ -70,25 +74,19 @@ def embeddings(problem: DataProblem) -> list[Node]:
 
 def has_hidden_layer(problem: DataProblem) -> bool:
     """Whether a matrix of weights makes values that other parameters then take further."""
-    matrices = tuple(p for p in problem.parameters if p.ndim > 1)
-    linear, order = linear_parameters(problem.prediction, matrices), in_order([problem.prediction])
-    layers = [n for n in order if n.op in (contract, take, scan) and n.per_example]
+    order, matrices = in_order([problem.prediction]), [p for p in problem.parameters if p.ndim > 1]
+    layers = [node for node in order if node.op in (contract, take) and node.per_example]
     weights = {unviewed(source) for layer in layers for source in layer.inputs}
-    return any(
-        p in weights and p not in linear and _meets_other_parameters(order, p, problem.parameters)
-        for p in matrices
-    )
-
-
-def _meets_other_parameters(order: Sequence[Node], one: Node, parameters: Sequence[Node]) -> bool:
-    own, others = (downstream(order, some) for some in ([one], set(parameters) - {one}))
-    products = (node for node in order if node.op in (contract, ew.multiply, scan))
-    return any(
-        a in own and a.per_example and b in others and a is not b
-        for node in products
-        for a in node.inputs
-        for b in node.inputs
-    ) or any(node.op is scan and node in own for node in order)
+    products = [node.inputs for node in order if node.op in (contract, ew.multiply)]
+    for matrix in matrices:
+        made = downstream(order, [matrix])
+        learnt = downstream(order, set(problem.parameters) - {matrix})
+        is_recurrent = any(node.op is scan for node in made)
+        pairs = (pair for factors in products for pair in (factors, factors[::-1]))
+        goes_on = any(a in made and a.per_example and b in learnt for a, b in pairs if a is not b)
+        if is_recurrent or (matrix in weights and goes_on):
+            return True
+    return False
 
 
 def has_neurons(problem: DataProblem) -> bool:

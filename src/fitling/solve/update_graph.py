@@ -41,33 +41,28 @@ class UpdateGraph:
     """There is an optimizer for each parameter."""
 
     def __init__(
-        self,
-        problem: Problem,
-        optimizers: Sequence[Optimizer],
-        theta: Sequence[Array],
-        loss_scale: float,
+        self, problem: Problem, optimizers: list[Optimizer], theta: list[Array], loss_scale: float
     ) -> None:
         self.optimizers, term, rows = optimizers, problem.training_term, Traced(BATCH_ROWS)
         is_mean = isinstance(problem, DataProblem) and not problem.loss.is_sum
         share = converted((1 / rows if is_mean else lift(1, rows)) / loss_scale, term.dtype)
         slopes = gradients(term, problem.parameters, share.node)
-        self.slots: list[Node] = []
+        self.parameters, self.slots = problem.parameters, list[Node]()
         changes = [(UPDATES_DONE, (Traced(UPDATES_DONE) + 1).node), (LOSS_SUM, summed(term))]
         changes.append((NOISE_KEY, (Traced(NOISE_KEY) + 1).node))
-        for parameter, *details in zip(problem.parameters, slopes, optimizers, theta, strict=True):
-            slots, (moved, *new_slots) = _traced_update(
-                parameter, *details, once=parameter is not problem.parameters[0]
-            )
+        details = zip(problem.parameters, slopes, optimizers, theta, strict=True)
+        for k, (parameter, slope, rule, value) in enumerate(details):
+            slots, (moved, *new_slots) = _traced_update(parameter, slope, rule, value, once=k > 0)
             if parameter in problem.bounds:
                 moved = Traced(moved).clip(*problem.bounds[parameter]).node
             self.slots += slots
             changes += [(parameter, moved), *zip(slots, new_slots, strict=True)]
         self.loop = Loop(problem.columns, tuple(dict(changes)), tuple(changes), logged=LOSS_SUM)
 
-    def first_slots(self, theta: Sequence[Array]) -> Iterator[tuple[Node, Array]]:
-        """The optimizers' state before the first update."""
+    def first_state(self, theta: Sequence[Array]) -> Iterator[tuple[Node, Array]]:
+        """θ and the optimizers' state, before the first update."""
         states = [optimizer.init(p) for optimizer, p in zip(self.optimizers, theta, strict=True)]
-        return zip(self.slots, leaves_of(states), strict=True)
+        return zip([*self.parameters, *self.slots], [*theta, *leaves_of(states)], strict=True)
 
 
 def _traced_update(
@@ -95,12 +90,8 @@ def _traced_update(
         name = parameter.attrs[0]
         slots = [placeholder(f"{name} state {k}", s, parameter.dtype) for k, s in enumerate(shapes)]
         new = record(run, optimizer.update, once)
-        grown = [
-            np.broadcast_shapes(old, node.shape) for old, node in zip(shapes, new[1:], strict=True)
-        ]
+        grown = list(map(np.broadcast_shapes, shapes, (node.shape for node in new[1:])))
         if grown == shapes:
             break
         shapes = grown
-    return slots, [
-        broadcast(node, old.shape) for node, old in zip(new, [parameter, *slots], strict=True)
-    ]
+    return slots, list(map(broadcast, new, (old.shape for old in (parameter, *slots))))

@@ -12,6 +12,7 @@ from fitling.data.encoding import Encoding
 from fitling.data.rows import Data
 from fitling.data.standardize import Standardizer
 from fitling.errors import FitlingError, check_count
+from fitling.files.atomic import PathLike
 from fitling.graph.node import FLOAT32, FLOAT64, Array
 from fitling.graph.traced import Tensor
 from fitling.losses.loss import Loss, cross_entropy_loss, mse_loss
@@ -21,7 +22,7 @@ from fitling.models.blocks import Block, stack
 from fitling.models.model import Recipe
 from fitling.models.predictor import Predictor
 from fitling.solve.path import solve
-from fitling.solve.plan import Request, Stream, Tuning
+from fitling.solve.request import Request, Stream, Tuning
 from fitling.solve.runtime import Runtime
 from fitling.tables import network
 from fitling.tables.linear import Linear
@@ -54,6 +55,7 @@ class Settings:
     loss: Loss | None = None
     members: int | None = None
     epochs: int | None = None
+    checkpoint: PathLike | None = None
 
     def __post_init__(self) -> None:
         if self.members is not None:
@@ -74,27 +76,20 @@ class Trainer:
     def __init__(
         self, encoding: Encoding, data: Data, classes: int, settings: Settings, runtime: Runtime
     ) -> None:
-        self.encoding, self.classes, self.settings, self.runtime = (
-            encoding,
-            classes,
-            settings,
-            runtime,
-        )
+        self.encoding, self.classes = encoding, classes
+        self.settings, self.runtime = settings, runtime
         self.columns, categories = data.x.shape[1], encoding.category_counts
         self.numbers = network.Numbers.learn(data.x[:, : self.columns - len(categories)])
         self.loss = settings.loss or (cross_entropy_loss if classes else mse_loss)
-        self.target_shape, self.target = (
-            (classes,) if classes else data.y.shape[1:],
-            Standardizer.of(data.y),
-        )
+        self.target_shape = (classes,) if classes else data.y.shape[1:]
+        self.target = Standardizer.of(data.y)
         self.constant = np.average(data.y, axis=0, weights=data.weights)
         if classes:
             counts = np.bincount(data.y.astype(int), data.weights, classes)
             self.constant = counts / counts.sum()
         self.data = self.prepared(data)
-        self.layers = (
-            [] if settings.network else list(settings.layers or network.usual_widths(len(data)))
-        )
+        usual = [] if settings.network else network.usual_widths(len(data))
+        self.layers = list(settings.layers or usual)
         knots = network.knots_of(self.data.x[:, : self.numbers.width])
         body = settings.network or network.hidden_layers(self.layers, math.prod(self.target_shape))
         self.network = stack(network.inputs(knots, categories), body)
@@ -111,11 +106,8 @@ class Trainer:
         if self.classes or not self.settings.loss:
             return raw
         is_count = self.loss.targets == "counts"
-        return (
-            self.target.centre * np.exp(raw)
-            if is_count
-            else self.target.centre + self.target.deviation * raw
-        )
+        centre, deviation = self.target.centre, self.target.deviation
+        return centre * np.exp(raw) if is_count else centre + deviation * raw
 
     def _finished(self, output: Tensor) -> Tensor:
         if self.classes:
@@ -127,26 +119,20 @@ class Trainer:
         self, training: Data, held_out: Data | None, stream: Stream | None = None
     ) -> TableModel:
         """On prepared rows. With none held out, each network holds out a fold of its own."""
-        rows = len(training) * (stream.pieces if stream else 1)
-        members = self.settings.members or (
-            _FOLDS if rows < _FEW_ROWS else 4 if rows < _MANY_ROWS else 2
-        )
-        has_folds, checked = (
-            held_out is None and rows > 1,
-            training if held_out is None else held_out,
-        )
-        spans, checked_spans = (
-            np.array([[0, len(part)]] * members) for part in (training, checked)
-        )
+        settings, rows = self.settings, len(training) * (stream.pieces if stream else 1)
+        members = _FOLDS if rows < _FEW_ROWS else 4 if rows < _MANY_ROWS else 2
+        members = self.settings.members or members
+        has_folds = held_out is None and rows > 1
+        checked = training if held_out is None else held_out
+        spans, checked_spans = (np.array([[0, len(d)]] * members) for d in (training, checked))
         if has_folds:
             # With the rows laid out twice, each member's share of them is one unbroken span.
             fold = int(np.clip(rows // _FOLDS, 1, _MOST_VALIDATION_ROWS))
             checked_spans[:, 0], checked_spans[:, 1] = np.arange(members) * fold % rows, fold
             spans[:, 0], spans[:, 1] = checked_spans.sum(axis=1), rows - fold
             training = checked = training[np.arange(rows + checked_spans[:, 0].max()) % rows]
-        model = Recipe(Block(self._output, self.network.shapes), None, FLOAT32).traced(
-            training.x.shape[1:]
-        )
+        recipe = Recipe(Block(self._output, self.network.shapes), None, FLOAT32)
+        model = recipe.traced(training.x.shape[1:])
         problem = replace(DataProblem.of(model, self.loss, training), spans=spans)
         validation = replace(problem.on(checked), spans=checked_spans)
         names = list(model.parameters)
@@ -154,86 +140,58 @@ class Trainer:
         # With the last weights at zero, every network starts as the constant guess.
         sizes |= {names[-2]: 0} if self.layers else {}
         tuning = replace(_TUNING, first_sizes=sizes, largest_batch=256 if rows > 60_000 else 128)
-        request = Request(
-            epochs=self.settings.epochs,
-            validation=validation,
-            is_block=True,
-            tuning=tuning,
-            stream=stream,
-        )
-        solution = solve(problem, {}, request, self.runtime)[1].finished()
+        request = Request(epochs=settings.epochs, checkpoint=settings.checkpoint, is_block=True)
+        request = replace(request, validation=validation, tuning=tuning, stream=stream)
+        solution = solve(problem, {}, request, self.runtime).finished()
 
         thetas, linear, share = problem.unflattened(solution.thetas), self._linear(self.data), 0.0
         if not (self.settings.loss or self.settings.network):
-            share = self._share_of(linear, problem, validation, solution.thetas, has_folds)
+            share = self._share_of(
+                linear, problem if has_folds else None, validation, solution.thetas
+            )
 
         def blended(row: Tensor, *values: Tensor) -> Tensor:
             own = [values[k : k + len(names)] for k in range(0, len(values), len(names))]
             mean = sum(self._finished(self._output(row, *one)) for one in own) / len(own)
             return (1 - share) * mean + share * self._finished(linear(row)) if share else mean
 
-        theta = {
-            f"{name} of {k}": v[k].astype(float)
-            for k in range(members)
-            for name, v in zip(names, thetas, strict=True)
-        }
+        pairs = list(zip(names, thetas, strict=True))
+        theta = {f"{name} of {k}": v[k].astype(float) for k in range(members) for name, v in pairs}
         layers = "-".join(map(str, self.layers)) + " hidden units" if self.layers else "your own"
-        description = (
-            f"{members} networks ({layers}), {solution.history['epoch'].max(initial=0):.3g} epochs"
-        )
+        epochs = solution.history["epoch"].max(initial=0)
+        description = f"{members} networks ({layers}), {epochs:.3g} epochs"
         description += f", blended with {share:.0%} of the linear model" * bool(share)
-        predictors = (
-            self._predictor(blended, theta),
-            self._predictor(lambda row: self._finished(linear(row)), {}),
-        )
-        return TableModel(
-            self.encoding,
-            *predictors,
-            np.asarray(self.constant),
-            description,
-            solution.engine,
-            solution.history,
-        )
+        alone = self._predictor(lambda row: self._finished(linear(row)), {})
+        models = self._predictor(blended, theta), alone, np.asarray(self.constant)
+        return TableModel(self.encoding, *models, description, solution.engine, solution.history)
 
     def _predictor(self, function: Callable[..., Tensor], theta: dict[str, Array]) -> Predictor:
         recipe = Recipe(lambda row, *values: function(self.numbers(row), *values), None, FLOAT64)
-        return Predictor(
-            recipe.traced((self.columns,), theta, once=True), theta, self.runtime.hardware
-        )
+        model = recipe.traced((self.columns,), theta, once=True)
+        return Predictor(model, theta, self.runtime.hardware)
 
     def _linear(self, data: Data) -> Linear:
         return Linear.fit(data, self.encoding.category_counts, self.classes)
 
     def _share_of(
-        self,
-        linear: Linear,
-        problem: DataProblem,
-        validation: DataProblem,
-        thetas: Array,
-        has_folds: bool,
+        self, linear: Linear, folds: DataProblem | None, validation: DataProblem, thetas: Array
     ) -> float:
         """The share of the linear model that does best on held-out rows."""
         validation = validation.of_groups(np.arange(len(thetas)))
         rows, net = validation.data, validation.predictions(thetas, self.runtime.hardware)
         # On many rows a linear model hardly overfits, so its own training rows judge it fairly.
-        is_fair = not has_folds or len(self.data) >= max(_FEW_ROWS, 10 * linear.weights.size)
-        linears = (
-            linear if is_fair else self._linear(problem.group(k).data) for k in range(len(thetas))
-        )
+        is_fair = not folds or len(self.data) >= max(_FEW_ROWS, 10 * linear.weights.size)
+        own_rows = (folds.group(k).data for k in range(len(thetas)) if folds)
+        linears = [linear] * len(thetas) if is_fair else map(self._linear, own_rows)
         line = np.concatenate([one(validation.group(k).data.x) for k, one in enumerate(linears)])
-        net = net.reshape(line.shape)
+        net, y = net.reshape(line.shape), rows.y.reshape(len(rows), -1)
         if self.classes:
-            net, line = (
-                softmax(logits)[np.arange(len(rows)), rows.y.astype(int)] for logits in (net, line)
-            )
+            truth = np.arange(len(rows)), rows.y.astype(int)
+            net, line = softmax(net)[truth], softmax(line)[truth]
 
         def loss(share: float) -> float:
             blend = (1 - share) * net + share * line
-            errors = (
-                -np.log(blend + 1e-12)
-                if self.classes
-                else np.mean((blend - rows.y.reshape(net.shape)) ** 2, axis=1)
-            )
+            errors = -np.log(blend + 1e-12) if self.classes else np.mean((blend - y) ** 2, axis=1)
             return float(np.average(errors, weights=rows.weights))
 
         return min(np.linspace(0, 1, 11).tolist(), key=loss)

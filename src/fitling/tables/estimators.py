@@ -19,8 +19,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from fitling.api.pages import write_page
 from fitling.data.encoding import Encoding
-from fitling.data.examples import check_indexes
-from fitling.data.frames import Table, as_frame, is_table
+from fitling.data.examples import Table, check_indexes
+from fitling.data.frames import as_frame, is_table
 from fitling.data.rows import Data
 from fitling.engines import Hardware
 from fitling.errors import FitlingError, suggest
@@ -40,6 +40,7 @@ from fitling.tables.scores import Scores, table_page
 from fitling.tables.streaming import fit_streamed
 
 _MOST_ROWS_FROM_WEIGHTS = 10_000
+_LEARNT = ("feature_names_in_", "classes_")
 
 
 class UnknownCategoryWarning(UserWarning):
@@ -77,27 +78,19 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         check_indexes({"X": X, "y": y, "sample_weight": sample_weight})
-        with self._fitting(checkpoint) as runtime:
+        with self._fitting(checkpoint) as run:
             frame, y = self._frame(X, is_first=True), self._targets(y, is_first=True)
-            weights = self._weights(
-                y, Data.of(FLOAT64, np.zeros(len(frame)), y, sample_weight).weights
-            )
+            given = Data.of(FLOAT64, np.zeros(len(frame)), y, sample_weight).weights
+            weights = self._weights(y, given)
             if weights is not None:
                 # On small tables, a whole-number weight makes that many copies of the row.
-                are_copies = (
-                    np.array_equal(weights, np.rint(weights))
-                    and weights.sum() <= _MOST_ROWS_FROM_WEIGHTS
-                )
-                rows = np.repeat(
-                    np.arange(len(y)), weights.astype(int) if are_copies else weights > 0
-                )
+                is_whole = np.array_equal(weights, np.rint(weights))
+                are_copies = is_whole and weights.sum() <= _MOST_ROWS_FROM_WEIGHTS
+                rows = np.arange(len(y)).repeat(weights.astype(int) if are_copies else weights > 0)
                 frame, y, weights = frame.iloc[rows], y[rows], None if are_copies else weights[rows]
-            trainer = self._trainer(frame, y, weights, 1.0, runtime)
-            held_out = (
-                None
-                if validation is None
-                else trainer.prepared(self._encoded(trainer.encoding, *validation))
-            )
+            trainer = self._trainer(frame, y, weights, 1.0, run)
+            pair = None if validation is None else self._encoded(trainer.encoding, *validation)
+            held_out = None if pair is None else trainer.prepared(pair)
             self.model_ = trainer.fit(trainer.data, held_out)
         return self
 
@@ -112,55 +105,51 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
 
         `sample` is a random few of them, with every class, from which the preprocessing is learnt.
         """
-        with self._fitting(checkpoint) as runtime:
-            frame, y = (
-                self._frame(sample[0], is_first=True),
-                self._targets(sample[1], is_first=True),
-            )
+        with self._fitting(checkpoint) as run:
+            frame = self._frame(sample[0], is_first=True)
+            y = self._targets(sample[1], is_first=True)
             if self._weights(y, None) is not None:
                 raise FitlingError("class_weight does not apply to rows that come in pieces.")
-            trainer = self._trainer(frame, y, None, len(frame) / rows, runtime)
-            self.model_ = fit_streamed(
-                trainer, (self._encoded(trainer.encoding, *piece) for piece in pieces), rows
-            )
+            trainer = self._trainer(frame, y, None, len(frame) / rows, run)
+            encoded = (self._encoded(trainer.encoding, *piece) for piece in pieces)
+            self.model_ = fit_streamed(trainer, encoded, rows)
         return self
 
     @contextlib.contextmanager
-    def _fitting(self, checkpoint: PathLike | None) -> Iterator[Runtime]:
+    def _fitting(self, checkpoint: PathLike | None) -> Iterator[tuple[Settings, Runtime]]:
         """A fit that fails or is interrupted leaves the estimator as it was."""
         before, seed = dict(vars(self)), self.random_state
-        seed = (
-            seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31)
-        )
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        chosen = self.layers, self.network, self.loss, self.members, self.epochs
         try:
             with progress_bar(self.progress) as show:
-                yield Runtime(Hardware(self.engine, self.threads), int(seed), checkpoint, show)
+                settings = Settings(*chosen, checkpoint)
+                yield settings, Runtime(Hardware(self.engine, self.threads), int(seed), show)
         except BaseException:
             self.__dict__ = before
             raise
 
     def _trainer(
-        self, frame: pd.DataFrame, y: Array, weights: Array | None, share: float, runtime: Runtime
+        self,
+        frame: pd.DataFrame,
+        y: Array,
+        weights: Array | None,
+        share: float,
+        run: tuple[Settings, Runtime],
     ) -> Trainer:
         """`share` says how much of the whole table the frame is."""
         keep = [self.keep] if isinstance(self.keep, str) else self.keep
         for name in set(keep) - set(frame.columns):
-            raise FitlingError(
-                f"keep names {name!r}, but there is no such column. {suggest(str(name), frame.columns)}"
-            )
+            hint = suggest(str(name), frame.columns)
+            raise FitlingError(f"keep names {name!r}, but there is no such column. {hint}")
         encoding = Encoding.learn(frame, keep, hasattr(self, "feature_names_in_"), share)
         data = Data(encoding.matrix(frame)[0], y.astype(float), weights)
         # The order depends on the seed and on what the rows hold, not on how they came.
-        hashes = pd.util.hash_pandas_object(
-            pd.DataFrame(np.column_stack(data.columns)), index=False
-        )
-        data = data[
-            np.random.default_rng(runtime.seed).permutation(
-                np.argsort(hashes.to_numpy(), kind="stable")
-            )
-        ]
-        settings = Settings(self.layers, self.network, self.loss, self.members, self.epochs)
-        return Trainer(encoding, data, len(getattr(self, "classes_", ())), settings, runtime)
+        cells = pd.DataFrame(np.column_stack(data.columns))
+        order = np.argsort(pd.util.hash_pandas_object(cells, index=False).to_numpy(), kind="stable")
+        data = data[np.random.default_rng(run[1].seed).permutation(order)]
+        return Trainer(encoding, data, len(getattr(self, "classes_", ())), *run)
 
     def _encoded(self, encoding: Encoding, X: Table, y: ArrayLike) -> Data:
         check_indexes({"X": X, "y": y})
@@ -178,12 +167,8 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         return sample_weight
 
     def _frame(self, table: Table, is_first: bool = False) -> pd.DataFrame:
-        names = (
-            (getattr(table, "column_names", None) or getattr(table, "columns", table))
-            if is_table(table)
-            else [0]
-        )
-        has_names = all(isinstance(name, str) for name in names)
+        names: Table = getattr(table, "column_names", None) or getattr(table, "columns", table)
+        has_names = is_table(table) and all(isinstance(name, str) for name in names)
         if not is_table(table):
             # Rows that mix text and numbers must not have their numbers turned into text.
             table = np.array(table, object) if isinstance(table, list) else table
@@ -209,9 +194,8 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
                 f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        return frame.set_axis(
-            [str(k) for k in range(frame.shape[1])] if known is None else list(known), axis=1
-        )
+        names = range(frame.shape[1]) if known is None else known
+        return frame.set_axis(list(map(str, names)), axis=1)
 
     def outputs_and_unknown(self, X: Table) -> tuple[Array, dict[str, int]]:
         """The predictions or probabilities, and `count_unknown`, in one pass."""
@@ -261,52 +245,29 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
 
     def to_record(self) -> Record:
         check_is_fitted(self, "model_")
-        plain = {
-            name: list(value) if isinstance(value, tuple) else value
-            for name, value in self.get_params().items()
-            if isinstance(value, int | str | list | tuple)
-        }
-        learnt = {
-            name: getattr(self, name).tolist()
-            for name in ("feature_names_in_", "classes_")
-            if hasattr(self, name)
-        }
+        settings = self.get_params().items()
+        plain = {k: value for k, value in settings if isinstance(value, int | str | list | tuple)}
+        learnt = {name: getattr(self, name).tolist() for name in _LEARNT if hasattr(self, name)}
         target = getattr(self, "target_", None)
-        return {
-            "settings": plain,
-            "learnt": learnt,
-            "features": self.n_features_in_,
-            "target": target,
-            "model": self.model_.to_record(),
-        }
+        about = {"features": self.n_features_in_, "target": target}
+        return {"settings": plain, "learnt": learnt, **about, "model": self.model_.to_record()}
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        settings: Record = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in record["settings"].items()
-        }
+        saved: Record = record["settings"]
+        settings: Record = {k: tuple(v) if type(v) is list else v for k, v in saved.items()}
         estimator = cls(**settings)
         estimator.model_ = TableModel.from_record(record["model"])
         estimator.n_features_in_ = checked("features", record["features"], int)
         estimator.target_ = checked("target", record["target"], str | None)
-        for name in {"feature_names_in_", "classes_"} & set(record["learnt"]):
+        for name in record["learnt"].keys() & _LEARNT:
             values = checked(name, record["learnt"][name], list[str] | list[float])
-            setattr(
-                estimator, name, np.array(values, object if isinstance(values[0], str) else None)
-            )
-        is_classifier, classes = (
-            cls._kind == "classifier",
-            np.shape(getattr(estimator, "classes_", None)),
-        )
-        has_width = (
-            len(
-                getattr(
-                    estimator, "feature_names_in_", range(min(record["features"], MOST_COLUMNS))
-                )
-            )
-            == record["features"]
-        )
-        if not has_width or classes != np.shape(estimator.model_.constant) * is_classifier:
+            kind = object if isinstance(values[0], str) else None
+            setattr(estimator, name, np.array(values, kind))
+        classes, width = np.shape(record["learnt"].get("classes_", 0)), record["features"]
+        names = record["learnt"].get("feature_names_in_", range(min(width, MOST_COLUMNS)))
+        wanted = np.shape(estimator.model_.constant) if cls._kind == "classifier" else ()
+        if len(names) != width or classes != wanted:
             raise FitlingError("the columns or the classes do not suit the graph")
         return estimator
 
@@ -322,7 +283,24 @@ def describe_unknown(counts: Mapping[str, int]) -> str:
 
 
 class Regressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
-    """Predicts numbers from a raw table, with an ensemble of networks. It needs no settings."""
+    """Predicts numbers from a raw table, with an ensemble of networks. It needs no settings.
+
+    Parameters
+    ----------
+    layers, network : optional
+        The hidden layers' widths; or a block that follows the encoded columns.
+    loss, members, epochs : optional
+        By default these follow from the table.
+    keep : list of str
+        Columns to use though they look like identifiers.
+
+    Examples
+    --------
+    >>> table = {"size": np.arange(60.0) % 20, "town": ["north", "south"] * 30}
+    >>> model = fl.Regressor(members=2).fit(table, 3 * table["size"])
+    >>> model.predict({"size": [10], "town": ["north"]}).round()
+    array([30.])
+    """
 
     _kind = "regressor"
     score = _TableEstimator.score
@@ -343,7 +321,15 @@ class Regressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Classifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
-    """Predicts classes from a raw table, with an ensemble of networks. It needs no settings."""
+    """Predicts classes from a raw table. Its settings are a `Regressor`'s, and `class_weight`.
+
+    Examples
+    --------
+    >>> size = np.arange(60.0) % 20
+    >>> model = fl.Classifier(members=2).fit({"size": size}, np.where(size > 9, "big", "small"))
+    >>> model.predict({"size": [1, 18]}).tolist()
+    ['small', 'big']
+    """
 
     class_weight: Mapping[Hashable, float] | str | None = None
 

@@ -32,20 +32,17 @@ class TableRun:
     rows: int
     """Those with a target."""
     held_out_rows: int
+    rows_without_target: int
     scores: dict[str, Scores]
     dropped: dict[str, str]
-    rows_without_target: int
     notes: list[str]
 
 
 def _usual_spellings(labels: Array) -> dict[str, str]:
     """Yes, yes and YES are one class. In a short code, such as a genotype, case may matter."""
     rarest_first = pd.Series(labels).value_counts().index[::-1]
-    return {
-        label.casefold(): label
-        for label in rarest_first
-        if len(label) > 2 or label.casefold() == "no"
-    }
+    words = [label for label in rarest_first if len(label) > 2 or label.casefold() == "no"]
+    return {label.casefold(): label for label in words}
 
 
 class TableJob:
@@ -56,9 +53,7 @@ class TableJob:
         self.dropped = {find_column(name, file.names): "asked for with --drop" for name in drop}
         if self.target in self.dropped:
             raise FitlingError(f"{self.target!r} is the target, so it cannot be dropped.")
-        self.features = [
-            name for name in file.names if name != self.target and name not in self.dropped
-        ]
+        self.features = [name for name in file.names if name not in (self.target, *self.dropped)]
         if not self.features:
             raise FitlingError(
                 f"There is no column besides {self.target!r} to predict it from. Check the file's "
@@ -91,12 +86,8 @@ class TableJob:
         if file.rows <= rows:
             return file.frame()
         rng = np.random.default_rng(self.seed)
-        return pd.concat(
-            [
-                piece[rng.random(len(piece)) < rows / file.rows]
-                for piece in file.chunks(CELLS_IN_A_PIECE // len(file.names))
-            ]
-        )
+        pieces = file.chunks(CELLS_IN_A_PIECE // len(file.names))
+        return pd.concat([piece[rng.random(len(piece)) < rows / file.rows] for piece in pieces])
 
     def _split(self, frame: pd.DataFrame) -> Rows:
         cells = column(frame, self.target)
@@ -110,52 +101,31 @@ class TableJob:
         """The rows that have a target, and their targets."""
         frame, y = self._split(frame)
         if self.task == "classification" and self.is_numeric:
-            y = (
-                y.astype(np.int64)
-                if self.are_whole and np.array_equal(y, np.rint(y))
-                else np.array(list(map(label_of, y.tolist())), object)
-            )
+            is_whole = self.are_whole and np.array_equal(y, np.rint(y))
+            y = y.astype(np.int64) if is_whole else np.array([*map(label_of, y.tolist())], object)
         return frame.drop(columns=[self.target, *self.dropped], errors="ignore"), y
 
     def run(self, test: TableFile | None, checkpoint: Any, **settings: Any) -> TableRun:
-        estimator = (Regressor if self.task == "regression" else Classifier)(
-            random_state=self.seed, **settings
-        )
-        held_out = (
-            self._rows(self._sample(test, MOST_CELLS_IN_MEMORY // len(test.names)))
-            if test
-            else None
-        )
+        kind = Regressor if self.task == "regression" else Classifier
+        estimator = kind(random_state=self.seed, **settings)
+        most_rows = MOST_CELLS_IN_MEMORY // len((test or self.file).names)
+        held_out = self._rows(self._sample(test, most_rows)) if test else None
         if held_out is not None:
             self._check_suits(held_out)
         fit = self._fit_streamed if self.is_streamed else self._fit_in_memory
         training, held_out, rows = fit(estimator, held_out, checkpoint)
         estimator.target_ = self.target
         some = np.random.default_rng(self.seed).permutation(len(training[1]))[:_MOST_ROWS_SCORED]
-        scores = {
-            "training": estimator.scored(training[0].iloc[some], training[1][some]),
-            "held out": estimator.scored(*held_out),
-        }
-        notes = (
-            [describe_unknown(unknown)]
-            if test and (unknown := estimator.count_unknown(held_out[0]))
-            else []
-        )
+        parts = {"training": (training[0].iloc[some], training[1][some]), "held out": held_out}
+        scores = {name: estimator.scored(*part) for name, part in parts.items()}
+        unknown = estimator.count_unknown(held_out[0]) if test else {}
+        notes = [describe_unknown(unknown)] if unknown else []
         if test and len(held_out[1]) < test.rows:
-            notes.append(
-                f"Scored {len(held_out[1]):,} of the {test.rows:,} rows in {test.path.name}."
-            )
+            scored = f"{len(held_out[1]):,} of the {test.rows:,}"
+            notes.append(f"Scored {scored} rows in {test.path.name}.")
         dropped = self.dropped | estimator.dropped_
-        return TableRun(
-            estimator,
-            self.task,
-            rows,
-            len(held_out[1]),
-            scores,
-            dropped,
-            self.file.rows - rows,
-            notes,
-        )
+        counts = rows, len(held_out[1]), self.file.rows - rows
+        return TableRun(estimator, self.task, *counts, scores, dropped, notes)
 
     def _check_suits(self, test: Rows) -> None:
         """Finds what is wrong with the test rows before the fit, rather than after it."""
@@ -181,10 +151,7 @@ class TableJob:
                     f"Most rows have their own value of {self.target!r}, so it is no set of "
                     "classes."
                 )
-            training, held_out = (
-                (frame[~is_held_out], y[~is_held_out]),
-                (frame[is_held_out], y[is_held_out]),
-            )
+            training, held_out = ((frame[part], y[part]) for part in (~is_held_out, is_held_out))
         estimator.fit(*training, checkpoint=checkpoint)
         return training, held_out, len(y)
 
@@ -197,10 +164,8 @@ class TableJob:
 
         def is_held_out(frame: pd.DataFrame) -> Array:
             # By a hash of the row's number, so that the sample and the stream agree.
-            return (
-                pd.util.hash_array(frame.index.to_numpy() + self.seed * self.file.rows)
-                < share * 2.0**64
-            )
+            hashes = pd.util.hash_array(frame.index.to_numpy() + self.seed * self.file.rows)
+            return hashes < share * 2.0**64
 
         def pieces() -> Iterator[Rows]:
             nonlocal rows

@@ -42,44 +42,28 @@ class Linear:
         data, numbers = data[:_MOST_ROWS], data.x.shape[1] - len(category_counts)
         y, scale = data.y.astype(float), Standardizer.of(data.x[:, :numbers]).factor
         codes = data.x[:, numbers:].T.astype(int)
-        one_hots = [
-            sparse.eye_array(n, format="csr")[own]
-            for n, own in zip(category_counts, codes, strict=True)
-        ]
+        tables = [sparse.eye_array(count, format="csr") for count in category_counts]
+        one_hots = [table[own] for table, own in zip(tables, codes, strict=True)]
+        scaled = data.x[:, :numbers] * scale
         factors = np.append(scale, np.ones(sum(category_counts)))[:, None]
         if is_dense := sum(category_counts) <= _MOST_DENSE_COLUMNS:
-            design = np.hstack(
-                [data.x[:, :numbers] * scale, *(part.toarray() for part in one_hots)]
-            )
+            design = np.hstack([scaled, *(part.toarray() for part in one_hots)])
         else:
-            design = sparse.hstack(
-                [sparse.csr_array(data.x[:, :numbers] * scale), *one_hots], "csr"
-            )
+            design = sparse.hstack([sparse.csr_array(scaled), *one_hots], "csr")
         # A class that these rows lack gets no weights, and next to no chance.
-        weights, intercept = (
-            np.zeros((len(factors), classes)),
-            np.where(np.isin(range(classes), y), 0, -10.0),
-        )
+        weights = np.zeros((len(factors), classes))
+        intercept = np.where(np.isin(range(classes), y), 0, -10.0)
         if not classes and is_dense:
-            ridges = [
-                Ridge.fit(design, one, np.ones(len(factors)), data.weights)
-                for one in y.reshape(len(y), -1).T
-            ]
-            weights, intercept = (
-                np.array([r.weights for r in ridges]).T,
-                np.array([r.intercept for r in ridges]),
-            )
+            ridges = [Ridge.fit(design, one, 1.0, data.weights) for one in y.reshape(len(y), -1).T]
+            weights = np.array([ridge.weights for ridge in ridges]).T
+            intercept = np.array([ridge.intercept for ridge in ridges])
         elif not classes:
             model = linear_model.Ridge().fit(design, y, data.weights)
-            weights, intercept = (
-                model.coef_.reshape(-1, len(factors)).T,
-                np.atleast_1d(model.intercept_),
-            )
+            weights, intercept = np.atleast_2d(model.coef_).T, np.atleast_1d(model.intercept_)
         elif len(present := np.unique(y).astype(int)) > 1:
             with warnings.catch_warnings(action="ignore"):
-                model = linear_model.LogisticRegression(max_iter=60, tol=1e-3).fit(
-                    design, y, data.weights
-                )
+                model = linear_model.LogisticRegression(max_iter=60, tol=1e-3)
+                model.fit(design, y, data.weights)
             scored = present[-len(model.coef_) :]
             weights[:, scored], intercept[scored] = model.coef_.T, model.intercept_
         return cls(weights * factors, intercept, category_counts)

@@ -33,16 +33,14 @@ class Numbers:
     @classmethod
     def learn(cls, numbers: Array) -> Numbers:
         present = [column[~np.isnan(column)] for column in numbers.T]
-        low, centre, high = np.reshape(
-            [np.quantile(v, [0.25, 0.5, 0.75]) if v.size else [0] * 3 for v in present], (-1, 3)
-        ).T
-        deviation = np.array(
-            [float(Standardizer.of(v).deviation) if v.size else 0 for v in present]
-        )
+        present = [values if values.size else np.zeros(1) for values in present]
+        quartiles = [np.quantile(values, [0.25, 0.5, 0.75]) for values in present]
+        low, centre, high = np.reshape(quartiles, (-1, 3)).T
+        deviation = np.array([Standardizer.of(values).deviation for values in present])
         # Where most values are alike, the quartiles say nothing of the others.
         unit = np.where(high - low > 0.01 * deviation, high - low, 2 * deviation)
         per_unit = np.divide(1, unit, out=np.zeros_like(unit), where=deviation > 0)
-        reach = 10 * per_unit * [np.ptp(v) if v.size else 0 for v in present]
+        reach = 10 * per_unit * [np.ptp(values) for values in present]
         return cls(centre, per_unit, reach, np.flatnonzero(np.isnan(numbers).any(axis=0)))
 
     @property
@@ -63,18 +61,11 @@ class Numbers:
 def knots_of(scaled: Array) -> Array:
     """Where each column's ramps meet. Half follow its rows, and half its distinct values."""
     columns = [np.unique(column, return_counts=True) for column in scaled[:_ROWS_FOR_KNOTS].T]
-    ramps = min(
-        _MOST_RAMPS,
-        _RAMPS_IN_ALL // max(len(columns), 1),
-        2 * max((len(v) for v, _ in columns), default=0),
-    )
+    most_values = max((len(values) for values, _ in columns), default=0)
+    ramps = min(_MOST_RAMPS, _RAMPS_IN_ALL // max(len(columns), 1), 2 * most_values)
     levels = np.linspace(0, 1, ramps + 1)
-    knots = [
-        np.quantile(
-            values, levels, weights=counts / counts.sum() + 1 / len(values), method="inverted_cdf"
-        )
-        for values, counts in columns
-    ]
+    weighted = [(values, counts / counts.sum() + 1 / len(values)) for values, counts in columns]
+    knots = [np.quantile(v, levels, weights=w, method="inverted_cdf") for v, w in weighted]
     return np.array(knots, float).reshape(-1, len(levels))
 
 
@@ -85,9 +76,7 @@ def inputs(knots: Array, category_counts: Sequence[int]) -> Block:
     shapes: dict[str, Shape] = {"gain": (numbers,)} if numbers else {}
     if ramps > 1:
         shapes["ramp"] = numbers, min(_RAMP_MIXES, -(-ramps // 4), -(-256 // numbers)), ramps
-    shapes |= {
-        f"table{k}": (count, min(count, _CATEGORY_WIDTH)) for k, count in enumerate(category_counts)
-    }
+    shapes |= {f"table{k}": (n, min(n, _CATEGORY_WIDTH)) for k, n in enumerate(category_counts)}
 
     def encode(row: Tensor, *theta: Tensor) -> Tensor:
         named, parts = dict(zip(shapes, theta, strict=True)), []

@@ -27,11 +27,8 @@ class Scores:
     @classmethod
     def of(cls, model: TableModel, matrix: Array, y: Array, classes: Array | None) -> Scores:
         constant = np.broadcast_to(model.constant, (len(y), *np.shape(model.constant)))
-        outputs = {
-            "constant guess": constant,
-            "linear model": model.linear(matrix),
-            "network": model.predictor(matrix),
-        }
+        models = {"linear model": model.linear, "network": model.predictor}
+        outputs = {"constant guess": constant} | {name: one(matrix) for name, one in models.items()}
         return cls(matrix, y, classes, outputs)
 
     @property
@@ -51,11 +48,8 @@ class Scores:
 
     def importances(self, model: TableModel) -> dict[str, float]:
         some = np.random.default_rng(0).permutation(len(self.y))[:_MOST_ROWS_SHUFFLED]
-        return importances(
-            lambda x: self._error(model.predictor(x), self.y[some]),
-            self.matrix[some],
-            model.encoding.origins,
-        )
+        x, y, names = self.matrix[some], self.y[some], model.encoding.origins
+        return importances(lambda shuffled: self._error(model.predictor(shuffled), y), x, names)
 
 
 def comparison(scores: Mapping[str, Scores]) -> list[list[str]]:
@@ -76,28 +70,20 @@ def table_page(
     name, last = list(scores.items())[-1]
     page = Page(f"A model of {target}", [*(notes or [f"Model: {model.description}."])])
     page.tables["Beside the constant guess and the linear model"] = comparison(scores)
-    outputs = last.outputs["network"]
+    outputs, add = last.outputs["network"], page.pictures
     if last.classes is None:
-        page.pictures[f"Predicted against actual ({name})"] = lambda ax: plots.actual(
-            ax, last.y, outputs, target
-        )
-        page.pictures[f"Residuals ({name})"] = lambda ax: plots.residuals(
-            ax, outputs, last.y.reshape(outputs.shape) - outputs, "predicted"
-        )
+        y, errors = last.y, last.y.reshape(outputs.shape) - outputs
+        add[f"Predicted against actual ({name})"] = lambda ax: plots.actual(ax, y, outputs, target)
+        add[f"Residuals ({name})"] = lambda ax: plots.residuals(ax, outputs, errors, "predicted")
     else:
-        page.pictures[f"Confusion matrix ({name})"] = lambda ax: plots.confusion(
-            ax, last.y, outputs.argmax(axis=1), last.classes
-        )
-    page.pictures["Loss in training"] = lambda ax: plots.losses(
-        ax, model.history, "loss, with y standardized" if last.classes is None else "cross-entropy"
-    )
+        labels = last.y, outputs.argmax(axis=1), last.classes
+        add[f"Confusion matrix ({name})"] = lambda ax: plots.confusion(ax, *labels)
+    loss = "loss, with y standardized" if last.classes is None else "cross-entropy"
+    add["Loss in training"] = lambda ax: plots.losses(ax, model.history, loss)
     if model.encoding.sources:
-        page.pictures["Which columns matter"] = lambda ax: plots.importance(
-            ax, last.importances(model), last.metric
-        )
+        rises = last.importances(model)
+        add["Which columns matter"] = lambda ax: plots.importance(ax, rises, last.metric)
     if model.encoding.dropped and not notes:
-        page.tables["Columns left out"] = [
-            ["column", "reason"],
-            *map(list, model.encoding.dropped.items()),
-        ]
+        reasons = map(list, model.encoding.dropped.items())
+        page.tables["Columns left out"] = [["column", "reason"], *reasons]
     return page

@@ -12,7 +12,7 @@ import numpy as np
 from fitling.data.rows import Data
 from fitling.files.atomic import no_room_in
 from fitling.graph.node import FLOAT32, Array
-from fitling.solve.plan import Stream
+from fitling.solve.request import Stream
 from fitling.tables.ensemble import Trainer
 from fitling.tables.model import TableModel
 

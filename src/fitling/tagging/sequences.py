@@ -34,17 +34,15 @@ def _named_values(item: Item, prefix: str = "") -> Iterator[tuple[str, float]]:
         if isinstance(value, str):
             yield f"{prefix}{name}:{value}", 1.0
         elif isinstance(value, Mapping | list | tuple | set | frozenset):
-            yield from _named_values(
-                sorted(value) if isinstance(value, set | frozenset) else value, f"{prefix}{name}:"
-            )
+            inner = sorted(value) if isinstance(value, set | frozenset) else value
+            yield from _named_values(inner, f"{prefix}{name}:")
         else:
             yield f"{prefix}{name}", value
 
 
 def is_named(item: Item) -> bool:
-    return isinstance(item, Mapping) or (
-        isinstance(item, list | tuple | set) and all(isinstance(f, str) for f in item)
-    )
+    are_names = isinstance(item, list | tuple | set) and all(isinstance(f, str) for f in item)
+    return are_names or isinstance(item, Mapping)
 
 
 def named_items(items: Sequence[Item], numbers: dict[str, int], grows: bool) -> Array:
@@ -60,9 +58,8 @@ def named_items(items: Sequence[Item], numbers: dict[str, int], grows: bool) -> 
         before = len(found)
         for name, value in _named_values(item):
             if value:
-                found.append(
-                    numbers.setdefault(name, len(numbers) + 1) if grows else numbers.get(name, 0)
-                )
+                number = numbers.setdefault(name, len(numbers) + 1) if grows else numbers.get(name)
+                found.append(number or 0)
                 values.append(value)
         counts.append(len(found) - before)
     if len(numbers) > MOST_FEATURES:
@@ -76,7 +73,7 @@ def named_items(items: Sequence[Item], numbers: dict[str, int], grows: bool) -> 
 
 
 def feature_scaling(table: Array, features: int) -> Array:
-    """Each feature's centre, and the factor that then brings it to about 1. Flags stay as they are."""
+    """Each feature's centre, and the factor that then brings it to about 1. Flags stay as 1."""
     numbers, values = table[:, 0].astype(int).ravel(), np.nan_to_num(table[:, 1]).ravel()
     scaling = np.array([[0.0], [1.0]]).repeat(features + 1, axis=1)
     is_quantity = np.isin(numbers, numbers[abs(values) > 1]) & (numbers > 0)
@@ -85,9 +82,8 @@ def feature_scaling(table: Array, features: int) -> Array:
         # A feature that some items lack counts as 0 there, so only one that all have is centred.
         found, is_everywhere = Standardizer.of(values[own]), len(own) == len(table)
         size = np.hypot(found.centre, found.deviation)
-        scaling[:, numbers[own[0]]] = (
-            (found.centre, found.factor) if is_everywhere and found.factor else (0, 1 / size)
-        )
+        is_centred = is_everywhere and found.factor > 0
+        scaling[:, numbers[own[0]]] = (found.centre, found.factor) if is_centred else (0, 1 / size)
     return scaling
 
 

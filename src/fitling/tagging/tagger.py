@@ -30,7 +30,7 @@ from fitling.models.predictor import Predictor
 from fitling.models.signals import padded_beyond
 from fitling.report.progress import progress_bar
 from fitling.solve.path import solve
-from fitling.solve.plan import Request, Tuning
+from fitling.solve.request import Request, Tuning
 from fitling.solve.runtime import Runtime
 from fitling.tagging.sequences import (
     ROW_LENGTHS,
@@ -45,16 +45,27 @@ from fitling.tagging.sequences import (
 from fitling.tagging.tags import Tag, checked_lengths, illegal_in_bio, penalties_for, tags_in
 
 _LONGEST_PIECE_IN_TRAINING = 512
-_ROWS_IN_A_BATCH, _FEATURE_WIDTH = 16, 32
+_BATCH, _FEATURE_WIDTH = 16, 32
 _TUNING = Tuning(warmup=1 / 20, least_epochs=20, usual_epochs=20, least_updates=300)
 
 
 class Tagger:
     """Learns to tag sequences. A sequence is a list of feature dicts, or a 2-D array.
 
-    `network` is a block that runs on a whole sequence, before each item's tags are scored.
-    `forbidden` lists pairs (tag, next tag) that are never predicted, with None for the sequence's
-    edge; by default, those that BIO tags rule out. `l2` penalizes the squared weights.
+    Parameters
+    ----------
+    network : Block, optional
+        It runs on a whole sequence, before each item's tags are scored.
+    forbidden : list of (tag, next tag), optional
+        Never predicted. None is the sequence's edge. By default, those that BIO tags rule out.
+    l2 : float
+        The penalty on the squared weights.
+
+    Examples
+    --------
+    >>> sentence = [{"word": "dogs"}, {"word": "bark"}]
+    >>> fl.Tagger().fit([sentence], [["NOUN", "VERB"]]).predict([sentence])
+    [['NOUN', 'VERB']]
     """
 
     _scaling: Array
@@ -78,7 +89,7 @@ class Tagger:
         """Plain values that are saved with the model."""
 
     def fit(self, sentences: Sequence[Sentence], tags: Sequence[Sequence[Tag]]) -> Self:
-        """Learns from a list of tags for each sentence. If that fails, the tagger stays as it was."""
+        """Learns from a list of tags for each sentence. A failure leaves it as it was."""
         fitted = copy.copy(self)
         fitted._learn(list(sentences), [list(sequence) for sequence in tags])
         self.__dict__ = vars(fitted)
@@ -92,13 +103,11 @@ class Tagger:
         items = self._items(sentences, is_first=True)
         codes = {tag: code for code, tag in enumerate(self.tags_)}
         y = np.array([codes[tag] for tag in itertools.chain(*tags)])
-        self._penalties = penalties_for(
-            self.tags_, illegal_in_bio(self.tags_) if self.forbidden is None else self.forbidden
-        )
+        forbidden = illegal_in_bio(self.tags_) if self.forbidden is None else self.forbidden
+        self._penalties = penalties_for(self.tags_, forbidden)
         # Only a model that scores each item alone can have several sequences in a row.
-        usual = np.quantile(
-            lengths, 0.995 if self.network is None else 0.95, weights=lengths, method="inverted_cdf"
-        )
+        share = 0.995 if self.network is None else 0.95
+        usual = np.quantile(lengths, share, weights=lengths, method="inverted_cdf")
         length = row_length_for(min(int(usual), _LONGEST_PIECE_IN_TRAINING))
         rows = Rows.of(*pieces(lengths, length), length, packed=self.network is None)
         data = Data(rows.filled(items), rows.filled(y, gap=-1))
@@ -114,9 +123,7 @@ class Tagger:
             table = table.astype(FLOAT32)
         else:
             arrays = [as_numbers(sentence, "A sequence") for sentence in sentences if len(sentence)]
-            widths = {array.shape[1:] for array in arrays} | (
-                set() if is_first else {self._scaling.shape[1:]}
-            )
+            widths = {a.shape[1:] for a in (arrays if is_first else [*arrays, self._scaling])}
             if len(widths) > 1 or len(next(iter(widths))) != 1:
                 raise FitlingError(
                     "Each sequence must be a 2-D array of one width, but items have shapes "
@@ -139,23 +146,15 @@ class Tagger:
         if self._features is not None:
             shape = len(self._features) + 1, _FEATURE_WIDTH if head else count
             blocks.append(Block(_embedded, lambda _: {"table": shape}))
-        model = Recipe(
-            crf.crf(stack(*blocks, head or (lambda x: x[:, :-1]))), None, FLOAT32
-        ).traced(data.x.shape[1:])
+        network = crf.crf(stack(*blocks, head or (lambda x: x[:, :-1])))
+        model = Recipe(network, None, FLOAT32).traced(data.x.shape[1:])
         problem, names = DataProblem.of(model, crf.crf_loss, data), list(model.parameters)
-        tuning = replace(
-            _TUNING,
-            rate=0.04 if self.network is None else 0.02,
-            penalty=self.l2 / len(data),
-            first_sizes=dict.fromkeys(names[: len(blocks)], 0.1 * bool(head)) | {names[-1]: 0},
-        )
-        request = Request(
-            epochs=self.epochs, batch_size=_ROWS_IN_A_BATCH, is_block=True, tuning=tuning
-        )
+        sizes = dict.fromkeys(names[: len(blocks)], 0.1 * bool(head)) | {names[-1]: 0}
+        rate = 0.04 if self.network is None else 0.02
+        tuning = replace(_TUNING, rate=rate, penalty=self.l2 / len(data), first_sizes=sizes)
+        request = Request(epochs=self.epochs, batch_size=_BATCH, is_block=True, tuning=tuning)
         with progress_bar(self.progress) as show:
-            solution = solve(problem, {}, request, replace(self._runtime, progress=show))[
-                1
-            ].finished()
+            solution = solve(problem, {}, request, replace(self._runtime, progress=show)).finished()
         *theta, self.transitions_ = problem.unflattened(solution.thetas[0])
         self.history_, self.engine_, self._heads = solution.history, solution.engine, {}
         if blocks:
@@ -166,23 +165,18 @@ class Tagger:
         for length in ROW_LENGTHS if head else ():
             recipe, shape = Recipe(head, None, FLOAT32), (length, width + 1)  # type: ignore[arg-type]
             values = dict(zip(recipe.start(shape, None), theta, strict=True))
-            self._heads[length] = Predictor(
-                recipe.traced(shape, values), values, self._runtime.hardware
-            )
+            model = recipe.traced(shape, values)
+            self._heads[length] = Predictor(model, values, self._runtime.hardware)
 
     def predict(self, sentences: Sequence[Sentence]) -> list[list[Tag]]:
         """The best sequence of tags for each sentence."""
-        return [
-            [self.tags_[code] for code in path.astype(int).tolist()]
-            for path in self._decoded(sentences, _best_path)
-        ]
+        paths = self._decoded(sentences, _best_path)
+        return [[self.tags_[code] for code in path.astype(int).tolist()] for path in paths]
 
     def predict_marginals(self, sentences: Sequence[Sentence]) -> list[list[dict[Tag, float]]]:
         """For each item, the probability of each tag."""
-        return [
-            [dict(zip(self.tags_, item, strict=True)) for item in chances.tolist()]
-            for chances in self._decoded(sentences, _marginals)
-        ]
+        chances = [own.tolist() for own in self._decoded(sentences, _marginals)]
+        return [[dict(zip(self.tags_, item, strict=True)) for item in own] for own in chances]
 
     def score(self, sentences: Sequence[Sentence], tags: Sequence[Sequence[Tag]]) -> float:
         """The share of items that are tagged right."""
@@ -196,17 +190,13 @@ class Tagger:
         if not hasattr(self, "transitions_"):
             raise FitlingError("This Tagger is not fitted yet. Call fit first.")
         sentences = list(sentences)
-        lengths, results = (
-            np.array([len(sentence) for sentence in sentences], int),
-            [np.empty(0)] * len(sentences),
-        )
+        lengths = np.array([len(sentence) for sentence in sentences], int)
+        results = [np.empty(0)] * len(sentences)
         if not lengths.any():
             return results
         items, firsts = self._items(sentences), np.cumsum(lengths) - lengths
         items = items if self._features is None else _embedded(items, self._table)
-        row_lengths = np.array(
-            [row_length_for(length) * bool(length) for length in lengths.tolist()]
-        )
+        row_lengths = np.array([row_length_for(n) * bool(n) for n in lengths.tolist()])
         transitions = placeholder("transitions", self.transitions_.shape, FLOAT64)
         for length in np.unique(row_lengths[lengths > 0]).tolist():
             chosen = np.flatnonzero(row_lengths == length)
@@ -236,49 +226,27 @@ class Tagger:
 
     @classmethod
     def from_record(cls, record: Record) -> Tagger:
-        tagger, features = (
-            cls(),
-            checked("features", record["features"], list[str] | dict[str, int] | None),
-        )
-        vars(tagger).update(
-            {
-                name: checked(name, record[name], kind)
-                for name, kind in _SAVED.items()
-                if name in record
-            }
-        )
-        tagger._features = (
-            None if "_table" not in record else {name: k + 1 for k, name in enumerate(features)}
-        )
+        tagger, features = cls(), checked("features", record["features"] or [], list[str])
+        for name in _SAVED.keys() & record.keys():
+            setattr(tagger, name, checked(name, record[name], _SAVED[name]))
+        numbers = {name: k + 1 for k, name in enumerate(features)}
+        tagger._features = numbers if "_table" in record else None
         head = {"theta": record["theta"], "columns": None, "name": "a head"}
         heads = [Predictor.from_record(head | {"graph": graph}) for graph in record["heads"]]
         tagger._heads, count = {head.model.x.shape[0]: head for head in heads}, len(tagger.tags_)
-        rows, width = (
-            tagger._table.shape if "_table" in record else tagger._scaling.shape[::-1][:1] * 2
-        )
-        shapes = {(head.model.x.shape[1], head.model.output.shape[1]) for head in heads} or {
-            (width + 1, width)
-        }
-        is_sound = (
-            shapes == {(width + 1, count)}
-            and list(tagger._heads) in ([], ROW_LENGTHS)
-            and tagger._scaling.shape == (2, rows)
-        )
+        rows, width = tagger._table.shape if "_table" in record else tagger._scaling.shape[1:] * 2
+        shapes = {(head.model.x.shape[1] - 1, head.model.output.shape[1]) for head in heads}
+        is_sound = (shapes or {(width, width)}) == {(width, count)}
+        is_sound &= list(tagger._heads) in ([], ROW_LENGTHS) and tagger._scaling.shape == (2, rows)
         is_sound &= tagger._features is None or len(tagger._features) + 1 == rows
-        if not (
-            is_sound and tagger.transitions_.shape == tagger._penalties.shape == (count + 1,) * 2
-        ):
+        is_sound &= tagger.transitions_.shape == tagger._penalties.shape == (count + 1,) * 2
+        if not is_sound:
             raise FitlingError("the weights do not suit the tags and the features")
         return tagger
 
 
-_SAVED = {
-    "tags_": list[Tag],
-    "history_": dict[str, Array],
-    "engine_": str,
-    "l2": float,
-    "about": dict[str, Any],
-}
+_SAVED = {"tags_": list[Tag], "history_": dict[str, Array], "engine_": str, "l2": float}
+_SAVED |= {"about": dict[str, Any]}
 _SAVED |= dict.fromkeys(["transitions_", "_penalties", "_table", "_scaling"], Array)
 
 

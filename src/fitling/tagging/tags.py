@@ -34,10 +34,8 @@ def checked_lengths(sentences: Sequence[Sized], tags: Sequence[Sequence[Tag]]) -
 
 
 def tags_in(tags: Sequence[Sequence[Tag]]) -> list[Tag]:
-    found = [
-        tag.item() if isinstance(tag, np.generic) else tag
-        for tag in dict.fromkeys(itertools.chain(*tags))
-    ]
+    distinct = dict.fromkeys(itertools.chain(*tags))
+    found = [tag.item() if isinstance(tag, np.generic) else tag for tag in distinct]
     if len(found) > MOST_TAGS:
         raise FitlingError(
             f"There are {len(found):,} different tags, and the limit is {MOST_TAGS}."
@@ -50,20 +48,17 @@ def tags_in(tags: Sequence[Sequence[Tag]]) -> list[Tag]:
 def illegal_in_bio(tags: Sequence[Tag]) -> list[tuple[Tag | None, Tag | None]]:
     """If the tags are BIO, BIOES or BILOU: a span goes on only once begun, and in its own kind."""
     parsed = {tag: re.fullmatch(r"([BIOESLU])(?:[-_](.+))?", str(tag)) for tag in tags}
-    if not all(parsed.values()) or "B" not in (
-        roles := {match[1] for match in parsed.values() if match}
-    ):
+    roles = {match[1] for match in parsed.values() if match}
+    if not all(parsed.values()) or "B" not in roles:
         return []
-    role, kind = (
-        {tag: match[k] for tag, match in parsed.items() if match} | {None: "O"} for k in (1, 2)
-    )
+    role, kind = ({tag: m[k] for tag, m in parsed.items() if m} | {None: "O"} for k in (1, 2))
     has_ends = not roles.isdisjoint("EL")
 
     def is_illegal(tag: Tag | None, following: Tag | None) -> bool:
         is_open, goes_on = role[tag] in "BI", role[following] in "IEL"
         return not (is_open and kind[tag] == kind[following]) if goes_on else is_open and has_ends
 
-    return [pair for pair in itertools.product([*tags, None], repeat=2) if is_illegal(*pair)]
+    return [(a, b) for a in (*tags, None) for b in (*tags, None) if is_illegal(a, b)]
 
 
 def penalties_for(tags: Sequence[Tag], forbidden: Iterable[tuple[Tag | None, Tag | None]]) -> Array:

@@ -21,9 +21,8 @@ def mixture(rng: np.random.Generator, draws: Sequence[tuple[float, Draw]]) -> Dr
 
     def draw(count: int) -> Array:
         counts = rng.multinomial(count, shares / shares.sum())
-        return rng.permutation(
-            np.concatenate([one(n) for (_, one), n in zip(draws, counts, strict=True)])
-        )
+        parts = [one(n) for (_, one), n in zip(draws, counts, strict=True)]
+        return rng.permutation(np.concatenate(parts))
 
     return draw
 
@@ -32,18 +31,15 @@ def around(
     rng: np.random.Generator, sizes: Array | Sequence[float], low: float, high: float
 ) -> Draw:
     """One of the sizes, times a power of ten from low to high. Most are positive."""
-    return lambda n: (
-        rng.choice(sizes, n) * 10 ** rng.uniform(low, high, n) * rng.choice([1, 1, 1, -1], n)
-    )
+    signs = [1, 1, 1, -1]
+    return lambda n: rng.choice(sizes, n) * 10 ** rng.uniform(low, high, n) * rng.choice(signs, n)
 
 
 @np.errstate(all="ignore")
 def from_data_alone(rng: np.random.Generator, x: Array, y: Array) -> Draw:
     """For a parameter of which nothing is known."""
     columns = x.reshape(len(x), -1)
-    spans, sizes = (
-        np.where(s > 0, s, 1) for s in (np.ptp(columns, axis=0), abs(columns).max(axis=0))
-    )
+    spans, sizes = (np.where(s > 0, s, 1) for s in (np.ptp(columns, 0), abs(columns).max(axis=0)))
     powers = np.outer(np.log(sizes), [-3, -2, -1, -1, 1, 1, 2, 3]).ravel()
     of_y = np.log([np.ptp(y) or 1, abs(y).max() or 1])
     mixed = np.add.outer([*of_y, *-of_y], [0, 0, 0, *powers]).ravel()
@@ -81,11 +77,7 @@ def drawer(problem: DataProblem, rng: np.random.Generator) -> Draw:
     draws: list[Draw] = []
     for parameter in problem.parameters:
         sizes = magnitudes.sizes[parameter]
-        parts = [
-            (3, around(rng, sizes, -0.7, 0.7)),
-            (3, around(rng, sizes, -2.2, 2.2)),
-            (2, uninformed),
-        ]
+        parts = [(3, around(rng, sizes, -reach, reach)) for reach in (0.7, 2.2)] + [(2, uninformed)]
         if (places := magnitudes.places.get(parameter)) is not None:
             parts.append((12, _near(rng, places)))
         like_waves = np.concatenate([waves, 1 / waves])
@@ -109,10 +101,8 @@ def _near(rng: np.random.Generator, places: Array) -> Draw:
         side = rng.integers(2, size=n)
         return ends[side] + (2 * side - 1) * span * 10 ** rng.uniform(-2.5, 0.5, n)
 
-    return mixture(
-        rng,
-        [(3, _one_of(rng, places)), (2, lambda n: rng.uniform(ends[0], ends[1], n)), (1, beyond)],
-    )
+    between: Draw = lambda n: rng.uniform(ends[0], ends[1], n)  # noqa: E731
+    return mixture(rng, [(3, _one_of(rng, places)), (2, between), (1, beyond)])
 
 
 def _within(rng: np.random.Generator, draw: Draw, lower: float, upper: float) -> Draw:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 
 import numpy as np
 
 from fitling.graph.node import Array
-from fitling.solve.guess.candidates import drawer
+from fitling.solve.guess.candidates import Draw, drawer
 from fitling.solve.guess.single import NowhereFinite, guess
 from fitling.solve.guess.tournament import Tournament
 from fitling.solve.guess.twins import align_twins
 from fitling.solve.least_squares import LeastSquares
 from fitling.solve.misfit import FAR_LARGER, misfits, variations
-from fitling.solve.plan import Plan, Request
+from fitling.solve.plan import Plan
 from fitling.solve.shared import Sharing
 from fitling.solve.solution import Solution, Status, is_converged
 
@@ -22,178 +21,118 @@ _PILOTS, _SAMPLE = 3, 8
 _CANDIDATES_IN_A_ROUND, _MOST_TRIES, _FIRST_SUSPECTS = 300_000, 5, 32
 
 
-def solve_groups(solver: LeastSquares, known: Array, plan: Plan, request: Request) -> Solution:
+@np.errstate(all="ignore")
+def solve_groups(solver: LeastSquares, known: Array, plan: Plan) -> Solution:
     """From the known values, with NaN for the others."""
-    groups = _Groups(solver, known, request.absolute_sigma)
-    thetas = groups.thetas.copy()
+    groups = _Groups(solver, known, plan)
+    if plan.searches_again:
+        groups.search_again()
     if not solver.residuals.is_linear:
-        if plan.searches_again:
-            groups.search_again(suspects_all=bool(np.isnan(known).any()))
-        slack = 1e-5 * groups.losses + 1e-14 * groups.variations
-        align_twins(
-            groups.tournament,
-            groups.thetas,
-            groups.losses + slack,
-            groups.typical(),
-            groups.reference,
-        )
+        groups.align()
     if solver.problem.shared:
-        return Sharing(solver, groups.thetas).solve()
-    is_unchanged = np.array_equal(thetas, groups.thetas)
+        return Sharing(solver).solve(groups.thetas)
+    is_unchanged = np.array_equal(groups.searches.theta, groups.thetas)
     solution = solver.finish(groups.searches if is_unchanged else solver.iterate(groups.thetas))
-    solution.statuses[
-        (groups.misfits > 0) & groups.is_unconfirmed & is_converged(solution.statuses)
-    ] = Status.POOR
+    solution.statuses[groups.is_poor & is_converged(solution.statuses)] = Status.POOR
     return solution
 
 
 class _Groups:
-    def __init__(self, solver: LeastSquares, known: Array, absolute_sigma: bool) -> None:
-        self.solver, self.problem, self.absolute_sigma = solver, solver.problem, absolute_sigma
-        self.everyone, self.rng = (
-            np.arange(len(self.problem.groups)),
-            np.random.default_rng(solver.runtime.seed),
+    def __init__(self, solver: LeastSquares, known: Array, plan: Plan) -> None:
+        self.solver, self.problem, self.runtime = solver, solver.problem, solver.runtime
+        self.plan, self.count = plan, len(self.problem.groups)
+        self.rng = np.random.default_rng(self.runtime.seed)
+        pilots = self._pilots(known) if plan.guesses and not solver.residuals.is_linear else []
+        self.reference = (
+            pilots[0] if pilots else np.clip(np.nan_to_num(known), *self.problem.limits)
         )
-        self.tournament = Tournament(self.problem, solver.runtime, len(self.everyone))
-        self.reference = np.clip(np.nan_to_num(known), *self.problem.limits)
-        starts = np.broadcast_to(self.reference, (len(self.everyone), len(known)))
-        if (
-            np.isnan(known).any()
-            and not solver.residuals.is_linear
-            and (pilots := self._pilots(known))
-        ):
-            self.reference = pilots[0]
-            self.tournament = Tournament(self.problem, solver.runtime, 100 * len(self.everyone))
-            starts = self._winners(
-                self.everyone, np.broadcast_to(pilots, (len(starts), *np.shape(pilots)))
-            )[0]
-        self.searches = solver.iterate(starts)
+        starts = np.tile(pilots or self.reference, (self.count, 1, 1))
+        best = self._winners(np.arange(self.count), starts)[0] if pilots else starts[:, 0]
+        self.searches = solver.iterate(best)
         self.thetas, self.losses = self.searches.theta.copy(), self.searches.loss.copy()
-        self.variations, self.misfits = variations(self.problem), np.zeros(len(starts))
-        self.is_unconfirmed = np.zeros(len(starts), bool)
+        self.variations, self.misfits = variations(self.problem), np.zeros(self.count)
+        self.is_unconfirmed = np.zeros(self.count, bool)
 
-    def _examine(self, groups: Array) -> None:
-        if len(groups):
-            hardware, some = self.solver.runtime.hardware, self.problem.of_groups(groups)
-            self.misfits[groups] = misfits(
-                some, self.thetas[groups], hardware, self.absolute_sigma, len(self.thetas)
-            )
-
-    def _examine_the_likely(self) -> None:
-        """A poor fit stands out by its loss, unless most are poor, and then a sample shows it."""
-        self._examine(
-            sample := self.rng.choice(
-                len(self.thetas), min(len(self.thetas), _SAMPLE), replace=False
-            )
-        )
-        squares, shares = self.losses / self.problem.points, self._shares
-        stands_out = (squares > FAR_LARGER * np.median(squares)) | (
-            shares > FAR_LARGER**2 * np.median(shares)
-        )
-        is_likely = stands_out | self.misfits.any()
-        is_likely[sample] = False
-        self._examine(self.everyone[is_likely])
-
-    def _pilots(self, known: Array) -> list[Array]:
-        points, found = self.problem.points, list[Array]()
-        ample = self.rng.permutation(np.flatnonzero(points >= np.median(points)))[: 4 * _PILOTS]
-        for group in itertools.takewhile(lambda _: len(found) < _PILOTS, ample):
-            with contextlib.suppress(NowhereFinite):  # The group's status will say so.
-                found.append(guess(self.problem.group(group), known, self.solver.runtime).theta)
-        return found
-
-    def _winners(self, groups: Array, starts: Array) -> tuple[Array, Array]:
-        """Each group's best. Of those that tie, the one most like the others."""
-        thetas, losses = self.tournament.winners(groups, starts)
-        gaps = abs(thetas - self.reference) / (abs(thetas) + abs(self.reference) + 1e-300)
-        is_tied = losses <= losses.min(axis=1, keepdims=True) * (1 + 1e-5)
-        chosen = (
-            np.arange(len(groups)),
-            np.argmin(np.where(is_tied, gaps.sum(axis=-1), np.inf), axis=1),
-        )
-        return thetas[chosen], losses[chosen]
+    @property
+    def is_poor(self) -> Array:
+        return (self.misfits > 0) & self.is_unconfirmed
 
     @property
     def _shares(self) -> Array:
         """Each group's loss as a share of its variation."""
-        with np.errstate(all="ignore"):
-            return np.where(
-                self.variations > 0, np.nan_to_num(self.losses / self.variations, posinf=1e300), 0
-            )
+        return np.where(self.variations > 0, np.minimum(self.losses / self.variations, 1e300), 0)
 
-    def typical(self) -> int:
-        """A group that is fitted better than most."""
-        shares = np.where(
-            self.searches.has_arrived & (self._shares > 0), self._shares, 1e300 + self._shares
-        )
-        return int(np.argpartition(shares, len(shares) // 10)[len(shares) // 10])
+    def _pilots(self, known: Array) -> list[Array]:
+        points, found = self.problem.points, list[Array]()
+        for k in self.rng.permutation(np.flatnonzero(points >= np.median(points)))[: 4 * _PILOTS]:
+            if len(found) < _PILOTS:
+                with contextlib.suppress(NowhereFinite):  # The group's status will say so.
+                    found.append(guess(self.problem.group(k), known, self.runtime).theta)
+        return found
 
-    def _is_doubtful(self) -> Array:
-        return (self.misfits > 0) | (self._shares > np.clip(3 * np.median(self._shares), 0.05, 0.5))
+    def _winners(self, groups: Array, starts: Array) -> tuple[Array, Array]:
+        """Each group's best. Of those that tie, the one most like the others."""
+        thetas, losses = Tournament(self.problem, self.runtime, starts.size).winners(groups, starts)
+        gaps = np.sum(
+            abs(thetas - self.reference) / (abs(thetas) + abs(self.reference) + 1e-300), 2
+        )
+        is_tied = losses <= losses.min(axis=1, keepdims=True) * (1 + 1e-5)
+        chosen = np.arange(len(groups)), np.argmin(np.where(is_tied, gaps, np.inf), axis=1)
+        return thetas[chosen], losses[chosen]
 
-    @np.errstate(all="ignore")
-    def search_again(self, suspects_all: bool) -> None:
-        """Searches where the fit is doubtful, in growing rounds for as long as any round gains."""
-        self._examine_the_likely()
-        pending = self.everyone[suspects_all | self._is_doubtful() | ~self.searches.has_arrived]
-        size, tries = (
-            len(pending) if suspects_all else _FIRST_SUSPECTS,
-            np.zeros(len(self.everyone)),
-        )
-        draw = drawer(self.problem, self.rng) if len(pending) else None
-        budget = (
-            _CANDIDATES_IN_A_ROUND
-            if self.solver.runner and self.solver.runtime.hardware.engine != "numpy"
-            else 2000
-        )
-        while draw and len(pending):
+    def _examine(self, groups: Array) -> None:
+        if len(groups):
+            some, thetas = self.problem.of_groups(groups), self.thetas[groups]
+            self.misfits[groups] = misfits(some, thetas, self.plan, self.runtime, among=self.count)
+
+    def _suspects(self) -> Array:
+        """A poor fit stands out by its loss, unless most are poor, and then a sample shows it."""
+        self._examine(self.rng.choice(self.count, min(self.count, _SAMPLE), replace=False))
+        squares, shares = self.losses / self.problem.points, self._shares
+        is_likely = (squares > FAR_LARGER * np.median(squares)) | self.misfits.any()
+        self._examine(np.flatnonzero(is_likely | (shares > FAR_LARGER**2 * np.median(shares))))
+        is_doubtful = (self.misfits > 0) | (shares > np.clip(3 * np.median(shares), 0.05, 0.5))
+        return np.flatnonzero(self.plan.guesses | is_doubtful | ~self.searches.has_arrived)
+
+    def search_again(self) -> None:
+        """Searches where the fit is doubtful, in growing rounds for as long as a round gains."""
+        if not len(pending := self._suspects()):
+            return
+        draw, tries = drawer(self.problem, self.rng), np.zeros(self.count)
+        size = self.count if self.plan.guesses else _FIRST_SUSPECTS
+        while len(pending):
             # The worst may be beyond help, so others are taken with them.
-            ranked = pending[np.argsort(-self._shares[pending])]
-            suspects = np.sort(
-                [
-                    *ranked[: size // 2],
-                    *self.rng.permutation(ranked[size // 2 :])[: size - size // 2],
-                ]
-            )
-            count, before = int(np.clip(budget // len(suspects), 12, 2000)), self.losses[suspects]
-            self.tournament = Tournament(self.problem, self.solver.runtime, count * len(suspects))
-            good = self.thetas[self._shares <= np.median(self._shares)]
-            for some in np.array_split(
-                suspects, -(-len(suspects) * count // _CANDIDATES_IN_A_ROUND)
-            ):
-                parents = good[self.rng.integers(len(good), size=(len(some), count))]
-                is_redrawn = self.rng.random(parents.shape) < self.rng.random((len(some), count, 1))
-                self._take(
-                    some,
-                    *self._winners(
-                        some,
-                        np.where(
-                            is_redrawn,
-                            draw(parents.size // parents.shape[-1]).reshape(parents.shape),
-                            parents,
-                        ),
-                    ),
-                )
+            worst, others = np.split(pending[np.argsort(-self._shares[pending])], [size // 2])
+            suspects = np.sort(np.append(worst, self.rng.permutation(others)[: size - size // 2]))
+            before = self.losses[suspects]
+            self._search(suspects, draw)
             self._examine(suspects[self.losses[suspects] < before])
-            tries[suspects] += 1
+            tries[suspects], size, shares = tries[suspects] + 1, 8 * size, self._shares
             is_odd = (
-                (self._shares > 2 * np.median(self._shares))
-                | (self._is_doubtful() & (tries < 2))
-                | self.is_unconfirmed & (self.misfits > 0)
+                (shares > 2 * np.median(shares)) | self.is_poor | ((shares > 0.3) & (tries < 2))
             )
-            pending = pending[(tries[pending] == 0) | (is_odd & (tries < _MOST_TRIES))[pending]]
-            if (
-                not (self.losses[suspects] < 0.99 * before).any()
-                and len(pending) >= len(suspects) / 4
-            ):
+            pending = pending[((tries == 0) | (is_odd & (tries < _MOST_TRIES)))[pending]]
+            has_gained = (self.losses[suspects] < 0.99 * before).any()
+            if not has_gained and len(pending) >= len(suspects) / 4:
                 break
-            size *= 8
 
-    def _take(self, groups: Array, thetas: Array, losses: Array) -> None:
-        """Keeps what is better. An optimum is confirmed if other starts have led to it again."""
-        is_better = losses < self.losses[groups] * (1 - 1e-5)
-        self.is_unconfirmed[groups] = ~np.isclose(losses, self.losses[groups], rtol=1e-3, atol=0)
-        self.thetas[groups[is_better]], self.losses[groups[is_better]] = (
-            thetas[is_better],
-            losses[is_better],
-        )
+    def _search(self, suspects: Array, draw: Draw) -> None:
+        """From mixtures of good fits and fresh draws. To reach an optimum again confirms it."""
+        is_fast = self.solver.runner and self.runtime.hardware.engine != "numpy"
+        count = np.clip((_CANDIDATES_IN_A_ROUND if is_fast else 2000) // len(suspects), 12, 2000)
+        good, rng = self.thetas[self._shares <= np.median(self._shares)], self.rng
+        for some in np.array_split(suspects, -(-len(suspects) * count // _CANDIDATES_IN_A_ROUND)):
+            parents = good[rng.integers(len(good), size=(len(some), count))]
+            is_redrawn = rng.random(parents.shape) < rng.random((len(some), count, 1))
+            fresh = draw(len(some) * count).reshape(parents.shape)
+            thetas, losses = self._winners(some, np.where(is_redrawn, fresh, parents))
+            self.is_unconfirmed[some] = ~np.isclose(losses, self.losses[some], rtol=1e-3, atol=0)
+            better = losses < self.losses[some] * (1 - 1e-5)
+            self.thetas[some[better]], self.losses[some[better]] = thetas[better], losses[better]
+
+    def align(self) -> None:
+        shares = np.where(self.searches.has_arrived & (self._shares > 0), self._shares, np.inf)
+        typical = int(np.argpartition(shares, self.count // 10)[self.count // 10])
+        ceilings = self.losses * (1 + 1e-5) + 1e-14 * self.variations
+        tournament = Tournament(self.problem, self.runtime, self.count)
+        align_twins(tournament, self.thetas, ceilings, typical, self.reference)

@@ -32,9 +32,8 @@ def distinct(thetas: Array, losses: Array) -> tuple[Array, Array]:
     thetas, losses = thetas[0, np.isfinite(losses[0])], losses[0, np.isfinite(losses[0])]
     order = np.argsort(losses)
     thetas, losses = thetas[order], losses[order]
-    level = np.cumsum(
-        np.diff(losses, prepend=losses[:1]) > 1e-7 * losses + 1e-22 * np.max(losses, initial=0)
-    )
+    resolution = 1e-7 * losses + 1e-22 * np.max(losses, initial=0)
+    level = np.cumsum(np.diff(losses, prepend=losses[:1]) > resolution)
     kept: list[int] = []
     for k in np.lexsort((np.log(abs(thetas) + 1e-300).sum(axis=1), level)):
         tied = [other for other in kept if level[other] == level[k]]

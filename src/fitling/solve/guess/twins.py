@@ -42,7 +42,7 @@ def align_twins(
         adopt((thetas[:, flip] * wanted[flip] < 0).all(axis=1), np.where(flip, -thetas, thetas))
 
     # Of a peak's centre and width, the one that tells the terms apart best is to order them.
-    theta, usual = thetas[typical].copy(), np.flatnonzero(~tournament.is_linear)
+    theta, usual = thetas[typical].copy(), np.flatnonzero(~tournament.is_linear).tolist()
     pairs = [(i, j) for i, j in itertools.combinations(usual, 2) if theta[i] != theta[j]]
     if not pairs:
         return
@@ -61,9 +61,8 @@ def align_twins(
         has_changed = False
         for i, j, pinned, order in exchanges:
             wanted = reference[i] - reference[j] or theta[i] - theta[j]
-            has_changed |= adopt(
-                (thetas[:, i] - thetas[:, j]) * wanted < 0, thetas[:, order], pinned
-            )
+            is_odd = (thetas[:, i] - thetas[:, j]) * wanted < 0
+            has_changed |= adopt(is_odd, thetas[:, order], pinned)
         if not has_changed:
             break
 

@@ -12,7 +12,7 @@ import fitling as fl
 from fitling.cli import main
 from fitling.tables import job, streaming
 
-DATA = Path(__file__).parents[1] / "examples/data"
+DATA = Path(__file__).parents[2] / "examples/data"
 IRIS = DATA / "iris.csv"
 
 

@@ -74,3 +74,11 @@ def test_what_cannot_be_exported_is_named(tmp_path, monkeypatch):
     with pytest.raises(fl.FitlingError, match=r'pip install "\.\[onnx\]"'):
         fl.export(fl.load(FOLDER / "formula-1.fitling"), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_far_tail_of_erfc_survives(tmp_path):
+    x = np.linspace(-3, 20, 50)
+    fit = fl.fit(lambda x, a: a * scipy.special.erfc(x), x, scipy.special.erfc(x))
+    fl.export(fit, tmp_path / "tail.onnx")
+    (found,) = onnxruntime.InferenceSession(tmp_path / "tail.onnx").run(None, {"x": x})
+    np.testing.assert_allclose(found, scipy.special.erfc(x), rtol=1e-10)

@@ -136,3 +136,15 @@ def test_a_network_on_dense_arrays_is_blind_to_padding(tmp_path):
 def test_tags_and_items_of_different_lengths_are_refused():
     with pytest.raises(fl.FitlingError, match=r"sequence 1 .* has 2 items, but 1 tags"):
         fl.Tagger().fit([words("a"), words("a b")], [["X"], ["Y"]])
+
+
+def test_a_large_feature_does_not_drown_the_others(tmp_path):
+    rng = np.random.default_rng(0)
+    words, sizes = rng.integers(0, 4, (100, 6)), rng.normal(1.7e9, 5, (100, 6))
+    sentences = [
+        [{"word": str(word), "stamp": size} for word, size in zip(*row, strict=True)]
+        for row in zip(words, sizes, strict=True)
+    ]
+    tags = np.where(sizes > 1.7e9 + 3, "late", words.astype(str)).tolist()
+    fl.Tagger().fit(sentences, tags).save(tmp_path / "tagger")
+    assert fl.load(tmp_path / "tagger").score(sentences, tags) > 0.97

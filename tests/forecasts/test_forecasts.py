@@ -72,7 +72,7 @@ def test_a_future_value_changes_no_earlier_forecast():
 
 
 def test_intervals_cover_over_a_long_backtest_of_real_data():
-    co2 = pd.read_csv(Path(__file__).parents[1] / "examples/data/co2.csv")
+    co2 = pd.read_csv(Path(__file__).parents[2] / "examples/data/co2.csv")
 
     backtest = fl.Forecaster(model="linear").fit(co2, "date", "co2").backtest(horizon=4, origins=60)
 

@@ -10,9 +10,9 @@ import polars as pl
 import pytest
 
 import fitling as fl
+from fitling.data.frames import column
 from fitling.files.cells import Style
 from fitling.files.tables import Options, open_table
-from fitling.data.frames import column
 
 CLEAN = "day,size,colour\n2024-01-30,1.5,red\n2024-02-01,,dark blue\n2024-03-13,-1234.25,red\n"
 DAYS = np.array(["2024-01-30", "2024-02-01", "2024-03-13"], "M8[us]")

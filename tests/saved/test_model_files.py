@@ -4,11 +4,13 @@ import contextlib
 import copy
 import json
 import os
+import pickle
 import random
+import warnings
 
 import numpy as np
 import pytest
-from saved_models import FOLDER, MAKERS, QUESTIONS, SIGNALS
+from saved_models import FOLDER, MAKERS, QUESTIONS, SENTENCES, SIGNALS, TABLE, T
 
 import fitling as fl
 from fitling.files import model_file
@@ -35,6 +37,27 @@ def test_a_model_comes_back_as_it_was_saved(kind, tmp_path):
 
     assert type(loaded) is type(model)
     np.testing.assert_array_equal(QUESTIONS[kind](loaded), QUESTIONS[kind](model))
+
+
+@pytest.mark.parametrize("kind", MAKERS)
+def test_a_model_comes_back_from_a_pickle(kind):
+    model = MAKERS[kind]()
+    np.testing.assert_array_equal(
+        QUESTIONS[kind](pickle.loads(pickle.dumps(model))), QUESTIONS[kind](model)
+    )
+
+
+def test_a_users_own_functions_pickle_with_their_model():
+    own = fl.Block(lambda x, w: w @ x, lambda shape: {"w": shape})
+    regressor = fl.Regressor(network=own, loss=fl.quantile_loss(0.9), epochs=2).fit(TABLE, T)
+    forecaster = fl.Forecaster(2, lambda x, a: a * x[-1]).fit({"y": 1 + T}, target="y")
+    tagger = fl.Tagger(fl.dense(3, lambda x: np.tanh(x)), epochs=2).fit(
+        SENTENCES, [["B", "I"], ["O"]]
+    )
+    copies = pickle.loads(pickle.dumps([regressor, forecaster, tagger]))
+    np.testing.assert_array_equal(copies[0].fit(TABLE, T).predict(TABLE), regressor.predict(TABLE))
+    assert copies[1].backtest(2).mae == forecaster.backtest(2).mae
+    assert copies[2].predict_marginals(SENTENCES) == tagger.predict_marginals(SENTENCES)
 
 
 def test_damage_is_noticed(tmp_path):
@@ -94,9 +117,12 @@ ODD_VALUES = [
 ]
 
 
+USES = {"formula": lambda fit: fit.band(T), "fits": lambda fits: (fits.table(), fits.predict(T))}
+
+
 @pytest.mark.parametrize("kind", MAKERS)
 def test_a_forged_file_loads_or_is_refused(kind, tmp_path):
-    """These have a right checksum, so they reach the readers."""
+    """These have a right checksum, so they reach the readers. What loads must also work."""
     names = ["fit", "fits", "regressor", "classifier", "forecaster", "tagger"]
     saved_as, record = model_file.read(
         FOLDER / f"{kind}-1.fitling", {name: lambda r, name=name: (name, r) for name in names}
@@ -112,6 +138,9 @@ def test_a_forged_file_loads_or_is_refused(kind, tmp_path):
         except fl.FitlingError:
             refusals += 1
         else:
+            with contextlib.suppress(fl.FitlingError), warnings.catch_warnings(action="ignore"):
+                repr(model)
+                USES.get(kind, QUESTIONS[kind])(model)
             if kind == "network":
                 with contextlib.suppress(fl.FitlingError):
                     predictor = type(model._predictor).from_record(
@@ -124,50 +153,8 @@ def test_a_forged_file_loads_or_is_refused(kind, tmp_path):
 
 
 def test_any_text_is_a_formula_or_is_refused():
-    pieces = [
-        *[
-            "x",
-            "a",
-            "1",
-            "2.5",
-            "1e999",
-            "9",
-            "(",
-            ")",
-            "(",
-            ")",
-            "[",
-            "]",
-            "+",
-            "-",
-            "*",
-            "/",
-            "^",
-            "**",
-            ",",
-            ".",
-            "<",
-            "==",
-            "=",
-            "`",
-            "'",
-            "exp",
-            "where",
-            "lambda",
-            "v0",
-            "_",
-            "if",
-            ":",
-            "j",
-            "é",
-            "²",
-            "0x",
-            "1_",
-        ],
-        " ",
-        "\n",
-        "\0",
-    ]
+    words = "x a 1 2.5 1e999 9 exp where lambda v0 _ if j é ² 0x 1_ ** =="
+    pieces = [*words.split(), *"()()[]+-*/^,.<=`': \n\0"]
     rng, formulas = random.Random(2), 0
     for _ in range(100 * int(os.environ.get("FITLING_FUZZ_RUNS", 150))):
         text = "".join(rng.choices(pieces, k=rng.randint(1, 7)))
