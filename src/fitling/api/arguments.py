@@ -16,7 +16,7 @@ from fitling.graph.node import Array, Node, Shape
 from fitling.losses.criterion import Criterion
 from fitling.losses.problem import AnyProblem, DataProblem, Problem
 from fitling.losses.terms import check_loss_is_faithful
-from fitling.models.faithful import check_faithful, rows_to_compare
+from fitling.models.faithful import check_faithful, nudged, rows_to_compare
 from fitling.models.model import Recipe
 from fitling.models.parameters import Start, Theta, Unknown, check_names
 
@@ -70,7 +70,10 @@ def check_traced(recipe: Recipe, problem: DataProblem, theta: Mapping[str, Array
     model, data = problem.model, problem.data[rows_to_compare(problem.data.x)]
     inputs = {model.x: data.x} | {p: theta[name] for name, p in model.parameters.items()}
     if recipe.text is None:
-        check_faithful(recipe.function, model.output, inputs)
+        # A slip can hide at the answer, where it leaves a parameter at 0 or its start.
+        nearby = {p: np.asarray(nudged(inputs[p]), p.dtype) for p in problem.parameters}
+        for values in (inputs, inputs | nearby)[: 1 if recipe.is_block else 2]:
+            check_faithful(recipe.function, model.output, values)
     if problem.loss.targets == "any":
         check_loss_is_faithful(problem.loss, evaluate([model.output], inputs)[0], data.y)
 
@@ -88,8 +91,8 @@ def _limits(
         )
     if not isinstance(start, Unknown) and np.any((start < lower) | (start > upper)):
         raise FitlingError(
-            f"The start of {name}, {start}, is outside its bounds {tuple(pair)}. Move it inside, "
-            "or leave it out to have it guessed."
+            f"The value given for {name}, {start}, is outside its bounds {tuple(pair)}. Move it "
+            "inside, or leave it out to have it guessed."
         )
     return lower, upper
 

@@ -146,7 +146,7 @@ class Findings:
     def known_uncertainty(self) -> Uncertainty:
         if self._uncertainty is None:
             raise NoUncertainty(
-                "Standard errors come from a least-squares fit that ran to its end. Fit with "
-                "optimizer=fl.levenberg_marquardt(), and a built-in loss for numbers or counts."
+                "This fit has no standard errors. They come from least squares, with a squared, "
+                "absolute, Huber, quantile or Poisson loss; `plan` says how this fit was made."
             )
         return self._uncertainty

@@ -8,7 +8,7 @@ import numpy as np
 
 from fitling.graph.node import Array
 from fitling.infer.uncertainty import Uncertainty
-from fitling.losses.problem import Problem
+from fitling.losses.problem import DataProblem, Problem
 from fitling.report.text import counted, listed
 from fitling.solve.plan import UNUSED, Method
 from fitling.solve.solution import Solution, Status
@@ -42,6 +42,9 @@ def message_for(problem: Problem, solution: Solution, uncertainty: Uncertainty |
             f"The residuals are {misfit**0.5:.3g} times the noise, so the curve misses something "
             "in the data. The standard errors do not allow for that."
         )
+    is_of_classes = isinstance(problem, DataProblem) and problem.loss.targets == "classes"
+    if is_of_classes and solution.plan.method is Method.QUASI_NEWTON and solution.losses[0] < 1e-6:
+        said.append("The classes are separable, so θ grows without bound: only its ratios count.")
     if not solution.beats_constant:
         said.append("This fit is no better than the constant guess, which ignores x.")
     choices = solution.plan.choices.items()

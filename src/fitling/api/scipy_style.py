@@ -24,6 +24,7 @@ from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.loss import l2_loss
 from fitling.losses.problem import DataProblem
 from fitling.losses.terms import columns_of
+from fitling.models.faithful import nudged
 from fitling.models.model import Model
 from fitling.models.parameters import as_list, parameters_of
 from fitling.solve.path import solve
@@ -227,14 +228,16 @@ def _fitted(
         if start is not None and not np.isfinite(f(x, *start)).all():
             raise
         return None
-    some, theta = slice(None, None, -(-problem.rows // _POINTS_COMPARED)), solution.thetas[0]
+    some, is_same = slice(None, None, -(-problem.rows // _POINTS_COMPARED)), True
+    sample = replace(problem, data=problem.data[some])
     try:
-        with np.errstate(all="ignore"):
-            real = f(x[..., some] if x.shape[-1] == problem.rows else x[some], *theta)
-            sample = replace(problem, data=problem.data[some])
-            traced = sample.predictions(solution.thetas, Hardware("numpy"))
-            is_near = abs(real - traced).max() <= 1e-9 * abs(traced).max()
-            is_same = is_near and np.shape(real) in ((), traced.shape)
+        # A slip can hide at the answer, where it leaves a parameter at 0 or its start.
+        for theta in (solution.thetas[0], np.clip(nudged(solution.thetas[0]), *problem.limits)):
+            with np.errstate(all="ignore"):
+                real = f(x[..., some] if x.shape[-1] == problem.rows else x[some], *theta)
+            traced = sample.predictions(theta[None], Hardware("numpy"))
+            is_same &= np.shape(real) in ((), traced.shape)
+            is_same &= np.allclose(real, traced, 0, 1e-9 * np.nanmax(abs(traced)), equal_nan=True)
     except Exception:
         return None
     if is_same and is_a_loop and x.shape[-1] == problem.rows:

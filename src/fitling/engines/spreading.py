@@ -27,12 +27,18 @@ def map_over(
     threads = min(hardware.thread_count(), len(jobs))
     if threads <= 1:
         return [_Alone(work, job)() for job in jobs]
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor, wait
 
     is_over = threading.Event()
     pool = ThreadPoolExecutor(threads, initializer=cancellation.set, initargs=(is_over,))
     try:
-        return list(pool.map(lambda job: _Alone(work, job)(), jobs))
+        futures = [pool.submit(_Alone(work, job)) for job in jobs]
+        for future in futures:
+            # A wait with no end would miss Ctrl-C where a library, such as Polars, has hooked it.
+            while not wait([future], timeout=0.1).done:
+                pass
+            future.result()
+        return [future.result() for future in futures]
     finally:
         is_over.set()
         pool.shutdown(cancel_futures=True)

@@ -56,7 +56,8 @@ def sandwich(
 
     reach = np.repeat(_BANDWIDTH * scale / np.cbrt(points), counts)
     below, at, above = (_slope(problem.loss, residuals + shift) for shift in (-reach, 0, reach))
-    cells = [(above - below) * is_live / (2 * reach), weights * at**2]
+    unit = np.where(problem.loss.is_smooth, np.ones_like(scale), scale)
+    cells = [(above - below) * is_live * (unit.repeat(counts) / (2 * reach)), weights * at**2]
     within = summed(cells[0]) ** 2 / summed(cells[0] ** 2)
     # In the plain curvature's directions, JᵀJ is the identity, so no digits are lost.
     root = plain.directions * ~plain.is_null[..., None]
@@ -74,7 +75,7 @@ def sandwich(
     directions = np.linalg.cholesky(variance).swapaxes(1, 2) @ np.linalg.solve(curvature, root)
     # The fit draws as many points as it has parameters into the bend, where they tell nothing.
     telling = np.clip(1 - (points - freedom) * (1 / within - 1 / points), 0.3, 1)
-    directions *= (np.sqrt(points / freedom) / telling)[:, None, None]
+    directions *= (unit * np.sqrt(points / freedom) / telling)[:, None, None]
     return np.where(plain.is_null[..., None], plain.directions, directions), noise
 
 

@@ -118,16 +118,21 @@ def _times_log(a: Tensor, b: Tensor) -> Tensor:
     return a * np.log(np.where(a == 0, 1, b))
 
 
+_LEAST_MEAN = 1e-9
+
+
 def _poisson(mean: Tensor, count: Tensor) -> Tensor:
     half_deviance = mean - count - _times_log(count, mean / np.where(count == 0, 1, count))
-    return np.where(mean < 0, np.inf, half_deviance)
+    # Where nothing was counted the best mean may be 0, so a step must be able to rest against it.
+    wall = np.where(count == 0, 0.5 * mean * mean / _LEAST_MEAN, np.inf)
+    return np.where(mean < 0, wall, half_deviance)
 
 
 poisson_loss = Loss(
     _poisson,
     name="Poisson loss",
     targets="counts",
-    reweighting=lambda mean, count: 0.5 / np.maximum(mean, 1e-100),
+    reweighting=lambda mean, count: 0.5 / np.maximum(mean, _LEAST_MEAN),
 )
 
 

@@ -12,11 +12,11 @@ from fitling.data.examples import first_row_where, in_row
 from fitling.data.rows import Data
 from fitling.errors import FitlingError
 from fitling.graph import elementwise as ew
-from fitling.graph.node import Node, Shape, in_order, placeholder
+from fitling.graph.node import Array, Node, Shape, in_order, number_in, placeholder
 from fitling.graph.reductions import reduce
 from fitling.graph.traced import Tensor, Traced
 from fitling.graph.tracing import trace
-from fitling.graph.transcendental import expit
+from fitling.graph.transcendental import erf, erfc, expit, tanh
 from fitling.graph.views import reshape, squeezed, unviewed
 from fitling.losses.criterion import Criterion
 from fitling.models.faithful import check_faithful
@@ -51,7 +51,7 @@ def _term(loss: Criterion, prediction: Node, **columns: Node) -> Node:
 _remembered_term = functools.lru_cache(maxsize=16)(_term)
 
 
-def check_loss_is_faithful(loss: Criterion, predictions: np.ndarray, y: np.ndarray) -> None:
+def check_loss_is_faithful(loss: Criterion, predictions: Array, y: Array) -> None:
     """Compares the graph of a user's own loss with real calls of it."""
     inputs = {
         placeholder(name, values.shape[1:], y.dtype, True): values
@@ -65,9 +65,9 @@ def matched(model: Model, loss: Criterion, data: Data) -> tuple[Model, Data]:
     given, wanted = model.output.shape, data.y.shape[1:]
     if loss.targets == "classes" and _gives_probabilities(model.output):
         raise FitlingError(
-            f"The model ends in a sigmoid or a softmax, but {loss.name} takes logits, and would "
-            "apply that step a second time. Leave it out, and get probabilities afterwards, as in "
-            "fl.softmax(fit.predict(x))."
+            f"The model gives probabilities, but {loss.name} takes logits, and makes the "
+            "probabilities itself. Leave the last step out, and get probabilities afterwards, as in "
+            f"fl.{'sigmoid' if model.output.size == 1 else 'softmax'}(fit.predict(x))."
         )
     if squeezed(given) == squeezed(wanted):
         model = model.with_outputs(lambda output: reshape(output, wanted))
@@ -88,11 +88,28 @@ def _scores_each_cell(loss: Criterion, prediction: Node, data: Data) -> bool:
     return trace(loss.function, [ew.cast(prediction, y.dtype), y], once=True).shape == y.shape
 
 
+_RANGES = {expit: (0, 1), erf: (-1, 1), erfc: (0, 2), tanh: (-1, 1)}
+
+
+def _range_of(node: Node) -> Array:
+    """The least and greatest value of an S-shaped curve, through any stretch and shift."""
+    node = unviewed(node)
+    if (number := number_in(node)) is not None or node.op in _RANGES:
+        return np.array(_RANGES.get(node.op, (number, number)), float)  # type: ignore[call-overload]
+    if node.op not in (ew.add, ew.subtract, ew.multiply, ew.divide):
+        return np.array([-np.inf, np.inf])
+    numbers = [number_in(unviewed(source)) is not None for source in node.inputs]
+    if not (numbers[1] or (numbers[0] and node.op is not ew.divide)):
+        return np.array([-np.inf, np.inf])
+    return np.sort(node.op.function(*map(_range_of, node.inputs)))  # type: ignore[attr-defined]
+
+
+@np.errstate(all="ignore")
 def _gives_probabilities(output: Node) -> bool:
-    """Whether it is a sigmoid, 1 / (1 + something), or shares of a sum."""
-    output = unviewed(output)
-    if output.op is not ew.divide:
-        return output.op is expit
+    """Whether it is an S-shaped curve from 0 to 1, 1 / (1 + exp(...)), or shares of a sum."""
+    output, (low, high) = unviewed(output), _range_of(output)
+    if output.op is not ew.divide or np.isfinite(low):
+        return bool(0 <= low < high < 1 + 1e-6)
     top, bottom = map(unviewed, output.inputs)
     is_share = bottom.op in (reduce, ew.add) and top in map(unviewed, bottom.inputs)
     return is_share and (bottom.op is reduce or any(n.op.name == "exp" for n in bottom.inputs))

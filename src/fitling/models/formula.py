@@ -96,7 +96,7 @@ class Formula:
             )
         self.text, self.names = text, list[str]()
         # Every name is replaced, so that `lambda` or `my column` is a name like any other.
-        self._spellings: list[str] = []
+        self._aliases: dict[str, str] = {}
         self._quoted = {match[1] for match in _NAME.finditer(text)}
         source = " ".join(_NAME.sub(self._alias, text).replace("^", "**").split())
         try:
@@ -107,8 +107,9 @@ class Formula:
             raise self._not_arithmetic() from None
 
     def _alias(self, match: re.Match[str]) -> str:
-        self._spellings.append(match[1] or match[2])
-        return f" v{len(self._spellings) - 1}"
+        alias = f"v{len(self._aliases)}"
+        self._aliases[alias] = match[1] or match[2]
+        return f" {alias}"
 
     def _not_arithmetic(self) -> FitlingError:
         return FitlingError(
@@ -117,9 +118,9 @@ class Formula:
         )
 
     def _spelling(self, node: ast.AST) -> str:
-        if not (isinstance(node, ast.Name) and re.fullmatch(r"v\d+", node.id)):
+        if not (isinstance(node, ast.Name) and node.id in self._aliases):
             raise self._not_arithmetic()
-        return self._spellings[int(node.id[1:])]
+        return self._aliases[node.id]
 
     def _parsed(self, node: ast.AST, depth: int) -> Term:
         if depth > _MOST_DEPTH:

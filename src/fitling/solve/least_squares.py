@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +26,7 @@ PRECISION, BATCH_PRECISION = 1e-9, 1e-5
 _USUAL_STEPS = 12
 _MOST_STEPS, _MOST_QR_STEPS = 3000, 200
 _MOST_BATCH_STEPS, _MOST_BATCH_QR_STEPS = 300, 40
-_WORK_BETWEEN_INTERRUPTS, _WORK_IN_ALL = 2 * 10**9, 10**12
+_WORTH_COMPILING, _WORK_BETWEEN_INTERRUPTS, _WORK_IN_ALL = 2 * 10**7, 2 * 10**9, 10**12
 
 
 class LeastSquares:
@@ -36,11 +37,15 @@ class LeastSquares:
     ) -> None:
         self.problem, self.runtime, self.updates = problem, runtime, updates
         self.residuals, self.is_single = Residuals.of(problem), problem.spans is None and not fits
-        self.runner, self.engine = None, runtime.hardware.engine.replace("auto", "numpy")
         self.work = problem.rows * self.residuals.rows.size * (problem.size + 20)
         """Roughly how many operations a step takes."""
+        is_large = self.work * max(fits, len(problem.groups)) > _WORTH_COMPILING
+        auto = "native" if is_large else "numpy"
+        self.runner, self.engine = None, runtime.hardware.engine.replace("auto", auto)
         if problem.size <= MOST_COMPILED_PARAMETERS:
-            steps = _USUAL_STEPS * (fits or len(problem.groups))
+            # Reweighting takes many more steps, and so does each trial of a shared parameter.
+            steps = _USUAL_STEPS * (fits or len(problem.groups)) * (1 + 9 * bool(problem.shared))
+            steps *= 1 + 4 * (problem.loss.is_robust and updates != 0)
             self.runner = self.residuals.runner(runtime.hardware, problem.rows, steps)
             self.engine, (per_example, shared) = self.runner.engine, self.runner.loop.work
             self.work = per_example * problem.rows + shared
@@ -58,7 +63,9 @@ class LeastSquares:
 
     @functools.cached_property
     def _measure(self) -> Callable[..., Measurement]:
-        return self.residuals.measurer(self.runtime.aside().hardware)
+        hardware = self.runtime.aside().hardware
+        hardware = hardware if self.runner else replace(hardware, engine=self.engine)
+        return self.residuals.measurer(hardware)
 
     def tolerance(self, points: Array) -> Array:
         """The share of the loss that a step of the wanted precision is worth."""
@@ -190,7 +197,8 @@ class LeastSquares:
         # Where no step helps, an optimum may lie at infinity along a faint direction. That will do
         # if the data cannot tell it from here, and the clear directions are settled.
         is_at_a_limit = search.finished and is_within(1, 1e-6) and is_within(0.03, 1e-2)
-        has_arrived = is_within(0.01, 0) or is_at_a_limit
+        # Reweighting can make a direction faint too, though the data see it well.
+        has_arrived = is_within(0.01, 0) or (is_at_a_limit and self.problem.loss.is_squared)
         if not (has_arrived or (search.finished and not self.problem.loss.is_smooth)):
             return Status.STUCK if search.finished else Status.NOT_CONVERGED
         if len(seen) == self.problem.size:

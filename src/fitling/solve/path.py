@@ -50,7 +50,10 @@ def solve(problem: Problem, given: Given, request: Request, runtime: Runtime) ->
         solution.history["validation"][-1:] = held_out.losses(solution.thetas)
     if isinstance(problem, DataProblem) and not (request.tuning or request.trusts_start):
         solution.beats_constant = not is_no_better_than_constant(problem, solution.losses[0])
-        if solution.status is Status.UNDETERMINED and not solution.beats_constant:
+        is_dead = solution.status is Status.UNDETERMINED and not solution.beats_constant
+        if plan.method is Method.DESCENT and solution.status is Status.CONVERGED:
+            is_dead = is_no_better_than_constant(problem, solution.losses[0] / 1.1)
+        if is_dead:
             solution.statuses[0] = Status.STUCK
     return solution
 
@@ -70,8 +73,8 @@ def _by_least_squares(problem: Problem, given: Given, plan: Plan, runtime: Runti
     if problem.loss.is_robust and solution.curvature:
         # The weights that found the optimum say nothing of its error, which starts from plain ones.
         plain = LeastSquares(scaled.with_loss(l2_loss), runtime.aside(), updates=0)
-        measure = Sharing(plain).solve if problem.shared else plain.solve
-        solution.curvature = measure(solution.thetas).curvature
+        measurer = Sharing(plain) if problem.shared else plain
+        solution.curvature = measurer.solve(solution.thetas).curvature
     return scaling.restored(solution)
 
 
@@ -84,6 +87,7 @@ def _starts(
         return [drawn]
     # Least squares can find the right valley, whose floor the user's own loss then decides.
     squares = problem if problem.loss.reweighting else problem.with_loss(l2_loss)
+    squares = replace(squares, model=replace(squares.model, training_output=squares.model.output))
     near = solve(squares, given, Request(), aside := runtime.aside()).finished().thetas
     return [near, drawn] if np.isfinite(Evaluator(problem, aside.hardware).loss(near)) else [drawn]
 
@@ -109,11 +113,11 @@ def _by_descent(problem: Problem, given: Given, plan: Plan, runtime: Runtime) ->
         scaling = Scaling.for_gradients(parts[0], given, request.is_block)
     start = _starts(parts[0], given, plan, scaling, runtime)[0]
     scaling = scaling if plan.is_scaled else unscaled
-    problem, *parts = map(scaling.applied, [problem, *parts])
-
     # A network's mean count may stray below 0 on the way, and is lifted back at the end.
-    counted = problem if isinstance(problem, DataProblem) and plan.is_scaled else None
-    offset = offset_of(counted) if counted and counted.loss.targets == "counts" else None
+    is_counted = isinstance(problem, DataProblem) and problem.loss.targets == "counts"
+    offset = offset_of(problem) if is_counted and plan.is_scaled else None  # type: ignore[arg-type]
+    problem, *parts = map(scaling.applied, [problem, *parts])
+    counted = problem if isinstance(problem, DataProblem) else None
     if counted and offset:
         relaxed = relaxed_poisson_loss(0.02 * float(counted.data.y.mean()) or 1.0)
         parts = [part.with_loss(relaxed) for part in parts if isinstance(part, DataProblem)]
@@ -128,6 +132,8 @@ def _by_descent(problem: Problem, given: Given, plan: Plan, runtime: Runtime) ->
         judge = Evaluator(parts[1] if request.validation else problem, hardware)
         if judge.loss(start) <= judge.loss(solution.thetas):
             solution.thetas, solution.kept_the_start = start, True
+            if plan.guesses and solution.status is Status.NOT_CONVERGED:
+                solution.statuses[0] = Status.CONVERGED
     solution.losses = Evaluator(problem, hardware).losses(solution.thetas)
     descent.check_has_not_diverged(solution)
     return scaling.restored(solution)

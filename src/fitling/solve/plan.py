@@ -89,8 +89,6 @@ def _why_a_network(problem: Problem, given: Collection[Node], request: Request) 
         return "the model is a block"
     if not isinstance(problem, DataProblem) or problem.spans is not None:
         return None
-    if problem.has_dropout:
-        return "the model has dropout"
     if problem.size > MOST_PARAMETERS:
         return f"the model has over {MOST_PARAMETERS:,} parameters"
     # A handful of neurons is a formula like any other, if the data can determine them.
@@ -99,8 +97,8 @@ def _why_a_network(problem: Problem, given: Collection[Node], request: Request) 
     unknown = nonlinear_size(problem, but=given)
     if has_hidden_layer(problem) or (unknown and has_neurons(problem)):
         return "the model has a hidden layer"
-    if unknown > _MOST_SEARCHED:
-        return f"{unknown} parameters are too many to search for; for least squares, give a start"
+    if unknown > _MOST_SEARCHED and problem.size - nonlinear_size(problem) > 1:
+        return "the model is a sum of too many terms to search; for least squares, give a start"
     return None
 
 
@@ -112,8 +110,9 @@ def _method(problem: Problem, request: Request, network: str | None) -> tuple[Me
         return Method.QUASI_NEWTON, "the function has no data"
     if problem.spans is not None and not request.tuning:
         return Method.LEAST_SQUARES, "there are many fits"
-    if network or request.batch_size:
-        return Method.DESCENT, network or "you gave a batch_size"
+    if network or request.batch_size or problem.has_dropout:
+        why = "the model has dropout" if problem.has_dropout else "you gave a batch_size"
+        return Method.DESCENT, network or why
     if problem.loss.reweighting is None:
         return Method.QUASI_NEWTON, f"this {problem.loss.name} is no sum of weighted squares"
     return Method.LEAST_SQUARES, "the model is a formula, and its loss a sum of weighted squares"
@@ -134,8 +133,8 @@ def _check_suits(method: Method, problem: Problem, request: Request) -> None:
     if problem.loss.reweighting is None or problem.size > MOST_PARAMETERS:
         raise FitlingError(
             f"Least squares takes up to {MOST_PARAMETERS:,} parameters and a squared, absolute, "
-            f"Huber, quantile or Poisson loss, not {problem.size:,} and this {problem.loss.name}. "
-            "Use fl.fit with fl.lbfgs() or fl.adam()."
+            f"Huber, quantile or Poisson loss, but this is a {problem.loss.name} on "
+            f"{problem.size:,}. Use fl.fit with fl.lbfgs() or fl.adam()."
         )
     if problem.spans is None and (points := int(problem.points[0])) < problem.size:
         raise TooFewPoints(

@@ -51,13 +51,16 @@ class QuasiNewton:
         return loss, gradient
 
     def _descend(self) -> Status:
+        first = self.least
         for _ in range(_MOST_ROUNDS):
+            loss = self.least
             self._run_lbfgs()
             if len(self.losses) >= self.planned:
                 break
-            theta, loss = self.best, self.least
-            rises = self._probe()
-            if loss - self.least <= max(_NO_GAIN, 8 * self.eps) * abs(loss) or self._is_exact():
+            theta, rises = self.best, self._probe()
+            # A constant in the loss must not make its changes look small.
+            no_gain = max(_NO_GAIN * min(abs(loss), first - self.least), 4 * self.eps * abs(loss))
+            if loss - self.least <= no_gain or self._is_exact():
                 return Status.CONVERGED if rises or not loss else Status.STUCK
             # A parameter far larger than its unit has a slope too slight for L-BFGS to follow.
             self.units = np.maximum(self.units, abs(self.best - theta))
@@ -84,7 +87,7 @@ class QuasiNewton:
 
         left, (lower, upper) = self.planned - len(self.losses), self.problem.limits
         bounds = Bounds(lower / units, upper / units) if self.problem.bounds else None
-        options = {"maxiter": left, "maxfun": 20 * self.planned, "ftol": 1e-14, "gtol": 0}
+        options = {"maxiter": left, "maxfun": 20 * self.planned, "ftol": 1e-15, "gtol": 0}
         settings = {"jac": True, "bounds": bounds, "callback": note_progress, "options": options}
         minimize(measure, self.best / units, method="L-BFGS-B", **settings)
 

@@ -6,6 +6,7 @@ parameters anew, and eliminating them from the normal equations (the Schur compl
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -39,15 +40,19 @@ class Sharing:
         self.solver, self.is_shared = solver, solver.problem.is_among(solver.problem.shared)
         self.own = np.flatnonzero(~self.is_shared)
 
-    def _begin(self, separate: Array) -> None:
-        typical = np.nanquantile(separate, 0.5, axis=0, method="nearest") * np.ones_like(separate)
-        # A group whose optimum lay far from the others' may do better from their values.
-        starts = np.where(self.is_shared, typical, separate), typical
-        own, usual = (self.solver.iterate(start, pinned=self.is_shared) for start in starts)
-        is_usual: Array = (usual.loss < own.loss)[:, None]
-        self.thetas: Array = np.array(np.where(is_usual, usual.theta, own.theta))
-        self.usable = np.flatnonzero(np.isfinite(np.minimum(own.loss, usual.loss)))
-        self.least = np.inf
+    def _begin(self, variants: list[Array]) -> None:
+        """Tries each variant's typical shared values, with the start that suits each group best."""
+        self.least, everyone = np.inf, np.arange(len(variants[0]))
+        tried = []
+        for variant in variants:
+            typical = np.nanquantile(variant, 0.5, axis=0, method="nearest") * np.ones_like(variant)
+            # A group whose optimum lay far from the others' may do better from their values.
+            starts = [np.where(self.is_shared, typical, own) for own in (*variants, typical)]
+            ends = [self.solver.iterate(start, pinned=self.is_shared) for start in starts]
+            losses, thetas = np.array([e.loss for e in ends]), np.array([e.theta for e in ends])
+            tried.append((losses.min(axis=0), thetas[losses.argmin(axis=0), everyone]))
+        losses, self.thetas = min(tried, key=lambda pair: pair[0][np.isfinite(pair[0])].sum())
+        self.usable = np.flatnonzero(np.isfinite(losses))
 
     def _profile(self, shared: Array, honours_bounds: bool = True) -> _Profile:
         starts, own = self.thetas[self.usable], self.own
@@ -74,9 +79,10 @@ class Sharing:
         return Measurement(loss, reduced, y_squares)
 
     @np.errstate(all="ignore")
-    def solve(self, separate: Array) -> Solution:
-        """From each group's θ as fitted alone."""
-        self._begin(separate)
+    def solve(self, separate: Array, exchanges: Sequence[Array] = ()) -> Solution:
+        """From each group's θ as fitted alone. Either of two like terms may be the shared one."""
+        orders = [order for order in exchanges if (order != np.sort(order))[self.is_shared].any()]
+        self._begin([separate, *(separate[:, order] for order in orders)])
         solver, problem, usable = self.solver, self.solver.problem, self.usable
         count, size = self.thetas.shape
         losses, statuses = np.full(count, np.inf), statuses_of(count, Status.NOT_FINITE)

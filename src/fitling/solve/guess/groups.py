@@ -27,10 +27,9 @@ def solve_groups(solver: LeastSquares, known: Array, plan: Plan) -> Solution:
     groups = _Groups(solver, known, plan)
     if plan.searches_again:
         groups.search_again()
-    if not solver.residuals.is_linear:
-        groups.align()
+    exchanges = [] if solver.residuals.is_linear else groups.align()
     if solver.problem.shared:
-        return Sharing(solver).solve(groups.thetas)
+        return Sharing(solver).solve(groups.thetas, exchanges)
     is_unchanged = np.array_equal(groups.searches.theta, groups.thetas)
     solution = solver.finish(groups.searches if is_unchanged else solver.iterate(groups.thetas))
     solution.statuses[groups.is_poor & is_converged(solution.statuses)] = Status.POOR
@@ -130,9 +129,9 @@ class _Groups:
             better = losses < self.losses[some] * (1 - 1e-5)
             self.thetas[some[better]], self.losses[some[better]] = thetas[better], losses[better]
 
-    def align(self) -> None:
+    def align(self) -> list[Array]:
         shares = np.where(self.searches.has_arrived & (self._shares > 0), self._shares, np.inf)
         typical = int(np.argpartition(shares, self.count // 10)[self.count // 10])
         ceilings = self.losses * (1 + 1e-5) + 1e-14 * self.variations
         tournament = Tournament(self.problem, self.runtime, self.count)
-        align_twins(tournament, self.thetas, ceilings, typical, self.reference)
+        return align_twins(tournament, self.thetas, ceilings, typical, self.reference)

@@ -75,13 +75,28 @@ def is_vague(theta: Array, errors: Array) -> bool:
     return int(np.count_nonzero(errors > 10 * abs(theta))) > 1
 
 
-@np.errstate(all="ignore")
 def guess(problem: DataProblem, known: Array, runtime: Runtime, near: Array | None = None) -> Guess:
     """A start near the best optimum.
 
     Known values are kept, at first, in every candidate. Or, if they have led to a poor optimum
     `near`, they only decide between optima that tie.
     """
+    if not problem.loss.is_robust:
+        return _searched(problem, known, runtime, near)
+    # Gross outliers mislead the draws and the linear solve. A true peak can look like them, though.
+    low, high = np.quantile(problem.data.y, [0.15, 0.85], axis=0)
+    y = np.clip(problem.data.y, low - 5 * (high - low), high + 5 * (high - low))
+    if np.array_equal(y, problem.data.y):
+        return _searched(problem, known, runtime, near)
+    tamed = replace(problem, data=replace(problem.data, y=y))
+    found = [_searched(one, known, runtime, near) for one in (tamed, problem)]
+    thetas = np.array([[one.theta for one in found]])
+    first, second = Tournament(problem, runtime.aside(), 2).stepped(_ALL_ROWS, thetas, 100)[1][0]
+    return found[int(second < first * (1 - 1e-9))]
+
+
+@np.errstate(all="ignore")
+def _searched(problem: DataProblem, known: Array, runtime: Runtime, near: Array | None) -> Guess:
     runtime, residuals = runtime.aside(), Residuals.of(problem)
     free, start = np.isnan(known) | (near is not None), np.nan_to_num(known)
     if residuals.is_linear:

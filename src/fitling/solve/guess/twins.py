@@ -18,10 +18,13 @@ _STEPS = 40
 @np.errstate(all="ignore")
 def align_twins(
     tournament: Tournament, thetas: Array, ceilings: Array, typical: int, reference: Array
-) -> None:
-    """Gives `thetas` the reference's signs and order, wherever the loss stays below its ceiling."""
+) -> list[Array]:
+    """Gives `thetas` the reference's signs and order, wherever the loss stays below its ceiling.
+
+    Returns the orders of θ's numbers that exchange two terms.
+    """
     if tournament.solver.runner is None:
-        return
+        return []
     limits, size, theta = tournament.problem.limits, len(reference), thetas[typical].copy()
 
     def tried(groups: Array, starts: Array, pinned: Array | None = None) -> tuple[Array, Array]:
@@ -45,7 +48,7 @@ def align_twins(
     theta, usual = thetas[typical].copy(), np.flatnonzero(~tournament.is_linear).tolist()
     pairs = [(i, j) for i, j in itertools.combinations(usual, 2) if theta[i] != theta[j]]
     if not pairs:
-        return
+        return []
     pins, orders = _masks(size, pairs), np.tile(np.arange(size), (len(pairs), 1))
     orders[pins] = np.array(pairs)[:, ::-1].ravel()
     twins, is_twin = tried(np.full(len(pairs), typical), theta[orders], pins)
@@ -65,6 +68,7 @@ def align_twins(
             has_changed |= adopt(is_odd, thetas[:, order], pinned)
         if not has_changed:
             break
+    return [order for *_, order in exchanges]
 
 
 def _masks(size: int, pairs: list[tuple[int, int]]) -> Array:
