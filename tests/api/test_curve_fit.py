@@ -83,3 +83,12 @@ def test_curve_fit_keeps_the_optimum_near_p0_however_often_it_is_called():
     y = peak(x, 1, 2, 0.2) + peak(x, 3, 7, 0.2)
     centres = [fl.curve_fit(peak, x, y, [1, 2.1, 0.2])[0][1] for _ in range(16)]
     assert centres == pytest.approx([2] * 16, abs=1e-3)
+
+
+def test_curve_fit_sees_a_slip_that_hides_at_the_answer():
+    def aliased(x, a, k, c):
+        values = same = a * np.exp(-k * x)
+        values += c
+        return same
+
+    assert fl.curve_fit(aliased, X, Y)[0] == pytest.approx(fl.fit(decay, X, Y).vector, rel=1e-4)

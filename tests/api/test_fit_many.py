@@ -129,3 +129,11 @@ def test_no_group_need_have_any_points():
     fits = fl.fit_many(decay, X, np.full((2, 40), np.nan))
     assert fits.status.tolist() == ["no points"] * 2
     assert np.isnan(fits.table()[["a", "a_stderr"]].to_numpy()).all()
+
+
+@pytest.mark.parametrize("name", ["k", "m"])
+def test_either_of_two_like_terms_may_be_the_shared_one(name):
+    x, slow = np.linspace(0, 10, 80), np.linspace(0.1, 0.4, 8)[:, None]
+    y = np.random.default_rng(0).normal(2 * np.exp(-3 * x) + 2 * np.exp(-slow * x), 0.03)
+    fits = fl.fit_many("a * exp(-k * x) + b * exp(-m * x)", x, y, shared=name)
+    assert fits.params[name] == pytest.approx([3] * 8, abs=0.1)

@@ -87,7 +87,8 @@ def test_weights_multiply_each_examples_loss():
         fl.dense(2, fl.softmax),
         "1 / (1 + exp(-a * x))",
         lambda x, a: np.exp(a * x) / (1 + np.exp(a * x)),
-        lambda x, a: scipy.special.expit(a * x),
+        lambda x, a: 0.02 + 0.96 * scipy.special.expit(a * x),
+        lambda x, a: scipy.special.ndtr(a * x),
     ],
 )
 def test_probabilities_are_not_taken_for_logits(model, loss):

@@ -168,3 +168,11 @@ def test_a_polynomial_in_epoch_seconds_is_right_or_says_that_rounding_won(degree
     least = np.mean((np.polyval(np.polyfit(k, y, degree), k) - y) ** 2)
     fit = fl.fit(" + ".join(f"c{n} * x^{n}" for n in range(degree + 1)), 1.7e9 + step * k, y)
     assert fit.loss < 1.2 * least if fit.converged else "subtract a constant" in fit.message
+
+
+@pytest.mark.parametrize("start", [None, [5, -0.3]])
+def test_a_mean_count_may_come_to_rest_at_zero(start):
+    x, counts = np.arange(12.0), [9, 6, 4, 2, 1, 1, 0, 0, 0, 0, 0, 0]
+    fit = fl.fit("a + b * x", x, counts, start, loss=fl.poisson_loss)
+    # The line that ends at 0, and whose sum is that of the counts.
+    assert fit.predict(x) == pytest.approx(23 * (11 - x) / 66, abs=1e-4)

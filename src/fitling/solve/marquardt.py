@@ -101,17 +101,19 @@ class NormalEquations:
 
 
 class Lapack(NormalEquations):
-    def solved(self, system: Tensor) -> Tensor:
-        from scipy.linalg.lapack import dposv
+    """Through NumPy. SciPy has a BLAS of its own, whose threads would fight NumPy's."""
 
-        _, solution, failed = dposv(system[:, :-1], system[:, -1])
-        return np.full_like(solution, np.nan) if failed else solution
+    def solved(self, system: Tensor) -> Tensor:
+        try:
+            return np.linalg.solve(system[:, :-1], system[:, -1])
+        except np.linalg.LinAlgError:
+            return system[:, -1] * np.nan
 
     def inverse_root(self, normal: Tensor) -> Tensor:
-        from scipy.linalg.lapack import dpotrf, dtrtri
-
-        factor, failed = dpotrf(normal, lower=True)
-        return np.full_like(normal, np.nan) if failed else dtrtri(factor, lower=True)[0]
+        try:
+            return np.linalg.inv(np.linalg.cholesky(normal))
+        except np.linalg.LinAlgError:
+            return normal * np.nan
 
 
 class Triangular:
