@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.stats
 from curves import X, Y, decay, line
 
 import fitling as fl
@@ -36,16 +37,13 @@ def test_robust_intervals_cover_as_they_claim(loss, noise):
     assert alone.stderr == pytest.approx(fits[0].stderr, rel=0.05)
 
 
-def test_a_shared_parameters_robust_error_matches_its_scatter():
-    rng = np.random.default_rng(1)
-    fits = [
-        fl.fit_many(
-            line, X, 2 * X + rng.standard_t(3, (5, 40)), shared="w", loss=fl.huber_loss(0.3)
-        )[0]
-        for _ in range(80)
-    ]
-    scatter = np.std([fit.params["w"] for fit in fits])
-    assert np.mean([fit.stderr["w"] for fit in fits]) == pytest.approx(scatter, rel=0.2)
+def test_a_shared_parameters_robust_error_matches_hubers_formula():
+    noise, delta = scipy.stats.t(3), 0.3
+    y = 2 * X + noise.rvs((100, 40), random_state=1)
+    fits = fl.fit_many(line, X, y, shared="w", loss=fl.huber_loss(delta))
+    slope = np.sqrt(noise.expect(lambda r: min(r * r, delta**2)))
+    expected = slope / (2 * noise.cdf(delta) - 1) / np.sqrt(y.size * X.var())
+    assert fits.stderr["w"][0] == pytest.approx(expected, rel=0.1)
 
 
 def test_bands_of_few_counts_stay_positive_and_cover():

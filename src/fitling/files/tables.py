@@ -96,9 +96,9 @@ class TableFile:
             self._open_typed(
                 self.database.read_json(
                     str(copy),
-                    sample_size=2**62,
+                    sample_size=2**31 - 1,
                     maximum_depth=1,
-                    map_inference_threshold=2**62,
+                    map_inference_threshold=2**31 - 1,
                     date_format="%G",
                     timestamp_format="%G",
                 )

@@ -64,10 +64,10 @@ def matched(model: Model, loss: Criterion, data: Data) -> tuple[Model, Data]:
     """Makes the axes of length 1 agree, so that nothing broadcasts by accident, and checks y."""
     given, wanted = model.output.shape, data.y.shape[1:]
     if loss.targets == "classes" and _gives_probabilities(model.output):
+        step = "sigmoid" if model.output.size == 1 else "softmax"
         raise FitlingError(
-            f"The model gives probabilities, but {loss.name} takes logits, and makes the "
-            "probabilities itself. Leave the last step out, and get probabilities afterwards, as in "
-            f"fl.{'sigmoid' if model.output.size == 1 else 'softmax'}(fit.predict(x))."
+            f"The model gives probabilities, but {loss.name} takes logits. Leave the last step "
+            f"out, and get probabilities afterwards, as in fl.{step}(fit.predict(x))."
         )
     if squeezed(given) == squeezed(wanted):
         model = model.with_outputs(lambda output: reshape(output, wanted))
@@ -101,7 +101,7 @@ def _range_of(node: Node) -> Array:
     numbers = [number_in(unviewed(source)) is not None for source in node.inputs]
     if not (numbers[1] or (numbers[0] and node.op is not ew.divide)):
         return np.array([-np.inf, np.inf])
-    return np.sort(node.op.function(*map(_range_of, node.inputs)))  # type: ignore[attr-defined]
+    return np.sort(node.op.function(*map(_range_of, node.inputs)))
 
 
 @np.errstate(all="ignore")

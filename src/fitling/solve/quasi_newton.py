@@ -94,7 +94,7 @@ class QuasiNewton:
     def _probe(self) -> bool:
         """Tries the Newton step, and steps along each axis of the curvature.
 
-        That shows a stall, a saddle and a maximum for what they are. Says whether any step rose.
+        That shows a stall, a saddle or a ridge for what it is. Says whether any step rose.
         """
         theta, (loss, gradient) = self.best, self._measured(self.best)
         axes = np.eye(len(theta), min(len(theta), _MOST_DIRECTIONS))
@@ -102,12 +102,23 @@ class QuasiNewton:
             others = np.random.default_rng(self.runtime.seed).normal(size=axes.shape)[:, 1:]
             axes = np.linalg.qr(np.column_stack([gradient * self.units, others]))[0]
         axes, nudge = axes.T * self.units, self.eps ** (1 / 3)
-        changes = np.array([self._measured(theta + nudge * axis)[1] - gradient for axis in axes])
-        hessian = np.nan_to_num(changes @ axes.T / nudge)
+        around = np.array([self._measured(theta + nudge * axis)[1] for axis in (*axes, *-axes)])
+        hessian = np.nan_to_num((around[: len(axes)] - around[len(axes) :]) @ axes.T / (2 * nudge))
+        ridge = np.outer(-np.logspace(0, -4, 5), _along_a_ridge(around @ axes.T) @ axes)
         curvatures, vectors = np.linalg.eigh(hessian + hessian.T)
         principal = vectors.T @ axes
         newton = -2 * (principal @ gradient / abs(curvatures))[:, None] * principal
         far = -0.1 * abs(loss) / (axes @ gradient)[:, None] * axes
-        steps = np.vstack([np.nansum(newton, 0), newton, far, 1e-3 * principal, -1e-3 * principal])
+        near = 1e-3 * principal
+        steps = np.vstack([np.nansum(newton, 0), newton, far, ridge, near, -near])
         found = [self._measured(theta + step)[0] for step in steps if np.isfinite(step).all()]
         return any(other > loss for other in found[-2 * len(axes) :])
+
+
+def _along_a_ridge(gradients: Array) -> Array:
+    """At a corner of the loss, the way up is the shortest mixture of the gradients around it."""
+    from scipy.optimize import lsq_linear
+
+    system = np.vstack([gradients.T / (abs(gradients).max() or 1), np.ones(len(gradients))])
+    shares = lsq_linear(system, np.eye(len(system))[-1], (0, np.inf), method="bvls").x
+    return shares @ gradients / np.linalg.norm(shares @ gradients)

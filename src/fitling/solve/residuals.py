@@ -155,7 +155,9 @@ class Residuals:
         """Measures θ on some rows, a block at a time, as normal equations or as a QR factor."""
         shared = {self.nodes.trial: np.zeros(self.size), AS_SQUARES: np.zeros(()), **self.settings}
         rowwise = Rowwise(self.columns, [self.rows, self.term, self.y_square], shared, hardware)
-        block = max(_ELEMENTS_IN_A_BLOCK // self.rows.size, 4 * self.size // self.rows.shape[0], 1)
+        # A block is to fill the lanes, and to outnumber the rows of the factor that it joins.
+        least = max(4 * self.size // self.rows.shape[0], min(64, 2**23 // self.rows.size), 1)
+        block = max(_ELEMENTS_IN_A_BLOCK // self.rows.size, least)
 
         def measure(
             arrays: Sequence[Array], by_qr: bool, as_squares: bool, theta: Array

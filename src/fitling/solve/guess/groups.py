@@ -40,6 +40,7 @@ class _Groups:
     def __init__(self, solver: LeastSquares, known: Array, plan: Plan) -> None:
         self.solver, self.problem, self.runtime = solver, solver.problem, solver.runtime
         self.plan, self.count = plan, len(self.problem.groups)
+        self.has_start = not np.isnan(known)[~self.problem.is_among(solver.residuals.linear)].any()
         self.rng = np.random.default_rng(self.runtime.seed)
         pilots = self._pilots(known) if plan.guesses and not solver.residuals.is_linear else []
         self.reference = (
@@ -91,14 +92,14 @@ class _Groups:
         is_likely = (squares > FAR_LARGER * np.median(squares)) | self.misfits.any()
         self._examine(np.flatnonzero(is_likely | (shares > FAR_LARGER**2 * np.median(shares))))
         is_doubtful = (self.misfits > 0) | (shares > np.clip(3 * np.median(shares), 0.05, 0.5))
-        return np.flatnonzero(self.plan.guesses | is_doubtful | ~self.searches.has_arrived)
+        return np.flatnonzero(is_doubtful | ~self.searches.has_arrived | (not self.has_start))
 
     def search_again(self) -> None:
         """Searches where the fit is doubtful, in growing rounds for as long as a round gains."""
         if not len(pending := self._suspects()):
             return
         draw, tries = drawer(self.problem, self.rng), np.zeros(self.count)
-        size = self.count if self.plan.guesses else _FIRST_SUSPECTS
+        size = _FIRST_SUSPECTS if self.has_start else self.count
         while len(pending):
             # The worst may be beyond help, so others are taken with them.
             worst, others = np.split(pending[np.argsort(-self._shares[pending])], [size // 2])
