@@ -6,7 +6,7 @@ import pytest
 import scipy.optimize
 import scipy.special
 import scipy.stats
-from curves import GRID, TIGHT, X, decay, peak
+from curves import GRID, TIGHT, X, decay, line, peak
 
 import fitling as fl
 
@@ -137,3 +137,15 @@ def test_either_of_two_like_terms_may_be_the_shared_one(name):
     y = np.random.default_rng(0).normal(2 * np.exp(-3 * x) + 2 * np.exp(-slow * x), 0.03)
     fits = fl.fit_many("a * exp(-k * x) + b * exp(-m * x)", x, y, shared=name)
     assert fits.params[name] == pytest.approx([3] * 8, abs=0.1)
+
+
+def test_a_linear_model_with_a_shared_slope_converges():
+    y = np.random.default_rng(0).normal(2 * np.log(GRID) + np.arange(30)[:, None], 0.1)
+    fits = fl.fit_many("a * log(x) + b", GRID, y, shared="a")
+    assert fits.converged.all()
+    assert fits.params["a"][0] == pytest.approx(np.polyfit(np.log(GRID), y.mean(axis=0), 1)[0])
+
+
+def test_as_many_points_as_parameters_leave_the_errors_undetermined():
+    fits = fl.fit_many(line, [1, 2, 3], [[1, 2, np.nan], [1, 2, 4]])
+    assert fits.status.tolist() == ["undetermined", "converged"]

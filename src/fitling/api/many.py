@@ -105,5 +105,8 @@ def fit_many(
 
     uncertainty = Uncertainty.of(problem, solution, runtime.hardware)
     uncertainty = uncertainty and Uncertainty(*map(for_all, vars(uncertainty).values()))
+    if uncertainty:
+        is_open = (statuses == Status.CONVERGED) & uncertainty.is_null.any(axis=1)
+        statuses[is_open] = Status.UNDETERMINED
     found = statuses, for_all(solution.thetas), for_all(solution.losses), uncertainty
     return Fits(points.labels, points.spans[:, 1], *found, template, whole)

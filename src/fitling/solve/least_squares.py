@@ -52,7 +52,7 @@ class LeastSquares:
         usual = _MOST_STEPS if self.is_single else _MOST_BATCH_STEPS
         usual = min(usual, max(_WORK_IN_ALL // self.effort, 100))
         # If four are not enough for a linear model, the normal equations lack the digits.
-        usual = 4 if self.residuals.is_linear and not problem.bounds else usual
+        usual = 4 if self.residuals.is_linear and not (problem.bounds or problem.shared) else usual
         self.most_steps = usual if updates is None else updates + 1
         self._trail: list[float] = []
         self._latest = np.empty(0)
