@@ -277,7 +277,8 @@ class Forecaster(HoldsFunctions):
             model = SeriesModel.from_record(saved)
             forecaster._models[checked("group", group, str | float | None)] = model
         # What would fail later fails here, where it is known that the file is at fault.
-        forecaster.table.timeline.times(np.array([model.series.next_step]))
+        steps = [model.series.next_step for model in forecaster._models.values()]
+        forecaster.table.timeline.times(np.array([max(steps)]))
         repr(forecaster)
         return forecaster
 
