@@ -160,6 +160,14 @@ def test_units_do_not_matter_even_where_squares_overflow(x_unit, y_unit):
         )
 
 
+@pytest.mark.parametrize("unit", [1e-200, 1e100, 1e200])
+def test_hubers_delta_may_be_in_any_unit(unit):
+    plain, fit = (fl.fit(decay, X, Y * u, loss=fl.huber_loss(0.02 * u)) for u in (1, unit))
+    units = np.array([unit, 1, unit])
+    np.testing.assert_allclose(fit.vector / units, plain.vector, rtol=1e-5)
+    np.testing.assert_allclose([*fit.stderr.values()] / units, [*plain.stderr.values()], rtol=1e-4)
+
+
 @pytest.mark.parametrize("degree", [2, 3])
 @pytest.mark.parametrize("step", [1, 60, 3600, 86400])
 def test_a_polynomial_in_epoch_seconds_is_right_or_says_that_rounding_won(degree, step):

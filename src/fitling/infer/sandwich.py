@@ -38,6 +38,8 @@ def sandwich(
     residuals, weights = map(np.ravel, by_group(wanted, columns, values, problem.groups, hardware))
     is_live = (weights > 0) & np.isfinite(residuals)
     residuals, weights = np.where(is_live, residuals, 0), np.where(is_live, weights, 0)
+    y_unit = float(abs(residuals).max()) or 1.0  # In which no square overflows.
+    residuals, loss = residuals / y_unit, problem.loss.in_units_of(y_unit)
     # Where parameters are shared, the noise is taken to be of one kind throughout.
     counts = problem.groups[:, 1] * problem.prediction.size
     counts = counts.sum(keepdims=True) if problem.shared else counts
@@ -55,8 +57,8 @@ def sandwich(
     noise = np.nan_to_num(scale * np.sqrt(summed(inlying) / freedom)) * np.ones(len(thetas))
 
     reach = np.repeat(_BANDWIDTH * scale / np.cbrt(points), counts)
-    below, at, above = (_slope(problem.loss, residuals + shift) for shift in (-reach, 0, reach))
-    unit = np.where(problem.loss.is_smooth, np.ones_like(scale), scale)
+    below, at, above = (_slope(loss, residuals + shift) for shift in (-reach, 0, reach))
+    unit = np.where(loss.is_smooth, np.ones_like(scale), scale)
     cells = [(above - below) * is_live * (unit.repeat(counts) / (2 * reach)), weights * at**2]
     within = summed(cells[0]) ** 2 / summed(cells[0] ** 2)
     # In the plain curvature's directions, JᵀJ is the identity, so no digits are lost.
@@ -75,8 +77,8 @@ def sandwich(
     directions = np.linalg.cholesky(variance).swapaxes(1, 2) @ np.linalg.solve(curvature, root)
     # The fit draws as many points as it has parameters into the bend, where they tell nothing.
     telling = np.clip(1 - (points - freedom) * (1 / within - 1 / points), 0.3, 1)
-    directions *= (unit * np.sqrt(points / freedom) / telling)[:, None, None]
-    return np.where(plain.is_null[..., None], plain.directions, directions), noise
+    directions *= (y_unit * unit * np.sqrt(points / freedom) / telling)[:, None, None]
+    return np.where(plain.is_null[..., None], plain.directions, directions), y_unit * noise
 
 
 def _slope(loss: Criterion, residuals: Array) -> Array:

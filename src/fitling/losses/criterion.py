@@ -39,6 +39,12 @@ class Criterion(Immutable):
     is_smooth: bool = True
     is_centred: bool = True
     """Whether the best prediction lies in the middle of y's scatter, as a quantile's need not."""
+    rescaled: Callable[[float], Criterion] | None = None
+    """Makes a loss that has a size of its own, as Huber's has, for another unit."""
+
+    def in_units_of(self, unit: float) -> Criterion:
+        """The same loss, for y divided by this."""
+        return self.rescaled(unit) if self.rescaled else self
 
     @property
     def is_squared(self) -> bool:

@@ -85,6 +85,7 @@ def huber_loss(delta: float = 1.0) -> Loss:
         name="Huber loss",
         targets="numbers",
         reweighting=lambda prediction, y: 0.5 * delta / np.maximum(abs(prediction - y), delta),
+        rescaled=lambda unit: huber_loss(delta / unit),
     )
 
 

@@ -64,7 +64,7 @@ class Scaling:
             return cls(problem)
         magnitudes, loss = Magnitudes.of(problem), problem.loss
         scales = {p: _power_of_two(magnitudes.typical(p)) for p in problem.parameters}
-        has_units = problem.data.sigma is None and (loss.is_squared or not loss.is_smooth)
+        has_units = problem.data.sigma is None and loss.targets == "numbers"
         return cls(problem, scales, y_unit=_power_of_two(y) if has_units else 1.0)
 
     @functools.cached_property
@@ -84,7 +84,8 @@ class Scaling:
         if isinstance(problem, DataProblem) and self.y_unit != 1:
             data = replace(problem.data, y=problem.data.y / self.y_unit)
             prediction = (Traced(problem.prediction) * (1 / self.y_unit)).node
-            return replace(problem, data=data, prediction=prediction).with_loss(problem.loss)  # type: ignore[return-value]
+            loss = problem.loss.in_units_of(self.y_unit)
+            return replace(problem, data=data, prediction=prediction).with_loss(loss)  # type: ignore[return-value]
         return problem
 
     def _shifts(self, thetas: Array) -> Array | float:
@@ -116,7 +117,7 @@ class Scaling:
             curvature.norm *= self.y_unit
         if isinstance(self.problem, DataProblem):
             with np.errstate(all="ignore"):
-                unit = np.float64(self.y_unit) ** (1 + self.problem.loss.is_squared)
+                unit = np.float64(self.y_unit) ** (1 + self.problem.loss.is_smooth)
                 solution.losses *= unit
                 solution.history["loss"] *= unit
         return solution
