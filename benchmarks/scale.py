@@ -33,7 +33,9 @@ def fitted(path, in_memory):
         table_job.MOST_CELLS_IN_MEMORY = ROWS * COLUMNS
     began = time.perf_counter()
     with open_table(path) as file:
-        run = table_job.TableJob(file, "y", [], None, seed=0).run(None, None, layers=[64, 64])
+        run = table_job.TableJob(file, table_job.Roles("y"), seed=0).run(
+            None, None, layers=[64, 64]
+        )
     rate = (run.rows - run.held_out_rows) / (time.perf_counter() - began)
     return (
         rate,

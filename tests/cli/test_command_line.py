@@ -199,7 +199,7 @@ def test_a_sorted_file_streams_to_the_same_error(fitling, monkeypatch, is_classi
         (["fit", "one.csv", "--target", "species"], "only one class"),
         (
             ["fit", "iris.csv", "--target", "species", "--test", "dotted.csv"],
-            "'setosa.'.* were not seen",
+            "'setosa.'.* was not seen",
         ),
         (["fit", "iris.csv", "--target", "species", "--task", "regression"], "not a number"),
         (["fit", "iris.csv", "--target", "0", "--layers", "64;64"], "--layers"),

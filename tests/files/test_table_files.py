@@ -11,6 +11,7 @@ import pytest
 
 import fitling as fl
 from fitling.data.frames import column
+from fitling.data.meaning import Meaning
 from fitling.files.cells import Style
 from fitling.files.tables import Options, open_table
 
@@ -30,8 +31,8 @@ def read(path, **options):
     with open_table(path, Options(**options)) as file:
         frame = file.frame()
     day, size, colour = (column(frame, name) for name in frame.columns)
-    assert (day.kind(), size.kind(), colour.kind()) == ("date", "number", "category")
-    return day.dates(), size.numbers(), colour.labels()
+    assert (day.kind, size.kind, colour.kind) == ("date", "number", "category")
+    return day.dates(day.meaning()), size.numbers(), colour.labels()
 
 
 def assert_reads_as_clean(path, **options):
@@ -65,6 +66,8 @@ def assert_reads_as_clean(path, **options):
         "Sizes by day,,\nMade on 2024-05-01,,\n,,\n" + CLEAN,
         "Sizes, by day\n" + CLEAN,
         CLEAN.partition("\n")[2],
+        CLEAN.replace("colour\n", "colour\n,kg,\n"),
+        CLEAN + "Total,-1232.75,",
         *(CLEAN.replace(",,", f",{gap},") for gap in ("NA", "n/a", "#N/A", "?", "-")),
         with_days("30/01/2024", "1/2/2024", "13/03/2024"),
         with_days("1/30/24", "2/1/24", "3/13/24"),
@@ -114,17 +117,15 @@ def test_other_formats(tmp_path):
             "'1,234', which is ambiguous.*--decimal",
         ),
         (CLEAN.replace(",,", ",12 kg,"), "In row 2, the column 'size' holds '12 kg'"),
-        (CLEAN.replace("colour\n", "colour\n,kg,\n"), "In row 1, the column 'size' holds 'kg'"),
         (with_days("2024-02-30", "2024-02-01", "2024-03-13"), "not a real date"),
         (CLEAN.replace("dark blue", "dark, blue"), "Row 2 .* more cells"),
         (CLEAN + "2024-04-01,2", "Row 4 .* fewer cells"),
-        (CLEAN + "Total,-1232.75,", "is a total"),
         (CLEAN.replace("colour", "size"), "twice"),
         ("day,size,colour\n", "empty"),
         ("", "empty"),
         ("," * 20_000 + "a\n" + "1," * 20_000 + "1\n", "limit"),
     ],
-    ids=range(12),
+    ids=range(10),
 )
 def test_what_is_ambiguous_or_broken_is_refused(text, cause, tmp_path):
     (tmp_path / "t.csv").write_text(text)
@@ -141,6 +142,10 @@ def test_options_settle_what_is_ambiguous(tmp_path):
     assert (days[0], sizes[0]) == (pd.Timestamp("2024-02-01"), 1.234)
 
 
+def numbers_in(frame):
+    return {name: column(frame, name).numbers().tolist() for name in frame}
+
+
 def frame_of(tmp_path, text, **options):
     (tmp_path / "table.txt").write_text(text)
     with open_table(tmp_path / "table.txt", Options(**options)) as file:
@@ -151,12 +156,12 @@ def frame_of(tmp_path, text, **options):
 def test_numbers_may_be_set_apart_by_spaces(tmp_path, notes):
     text = "a note, in words\n" * notes + "  x    y\n  1.5  2e3\n 10.0 -4\n"
     frame = frame_of(tmp_path, text, skip=notes or None)
-    assert frame.to_dict("list") == {"x": [1.5, 10], "y": [2000, -4]}
+    assert numbers_in(frame) == {"x": [1.5, 10], "y": [2000, -4]}
 
 
 def test_a_blank_line_in_a_single_column_is_a_gap(tmp_path):
     frame = frame_of(tmp_path, 'y\n\n1\n\n3\n""\n5\n\n')
-    np.testing.assert_array_equal(frame["y"], [1, np.nan, 3, np.nan, 5])
+    np.testing.assert_array_equal(numbers_in(frame)["y"], [1, np.nan, 3, np.nan, 5])
 
 
 def test_consecutive_years_are_a_header(tmp_path):
@@ -164,7 +169,7 @@ def test_consecutive_years_are_a_header(tmp_path):
 
 
 def test_two_digit_years_have_one_century_or_are_refused():
-    dates = column(pd.DataFrame({"day": ["13-Jan-70", "13/01/24"]}), "day").dates()
+    dates = column(pd.DataFrame({"day": ["13-Jan-70", "13/01/24"]}), "day").dates(Meaning("day"))
     np.testing.assert_array_equal(dates, np.array(["1970-01-13", "2024-01-13"], "M8[us]"))
     with pytest.raises(fl.FitlingError, match="century"):
-        column(pd.DataFrame({"day": ["13-Jan-50"]}), "day").dates()
+        column(pd.DataFrame({"day": ["13-Jan-50"]}), "day").dates(Meaning("day"))

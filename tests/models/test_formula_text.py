@@ -31,7 +31,6 @@ def test_formulas_take_any_column_name():
         ("a * exxp(time)", "Did you mean 'exp'"),
         ("a * exp(time, 2)", "takes 1"),
         ("a * tiem", "nearly the column 'time'"),
-        ("a * Time", "nearly the column 'time'"),
         ("a * b", "uses no input"),
         ("2 * time", "no parameters"),
         ("a" + "+time" * 1000, "too long"),

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fitling as fl
-from fitling.tables.estimators import UnknownCategoryWarning
+from fitling.tables.base import UnknownCategoryWarning
 
 QUICK = {"layers": (16,), "members": 2, "epochs": 25}
 
@@ -51,7 +51,7 @@ def test_a_raw_table_needs_no_preparing(shop):
     assert model.predict(table[:5]) == pytest.approx([10] * 5, abs=1)
     assert {name: reason.split(":")[0] for name, reason in model.dropped_.items()} == {
         "order_id": "an identifier",
-        "note": "an identifier or free text",
+        "note": "an identifier",
         "same": "constant",
     }
 

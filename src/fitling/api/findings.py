@@ -14,6 +14,7 @@ from fitling.graph.node import Array
 from fitling.infer import bands
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import DataProblem
+from fitling.models.model import Model
 from fitling.models.parameters import element_name, plain_value
 from fitling.models.predictor import Predictor
 from fitling.report import text
@@ -58,6 +59,10 @@ class Findings:
     def theta(self) -> list[float | Array]:
         """The parameters in argument order, so that `model(x, *fit.theta)` is the prediction."""
         return list(self.params.values())
+
+    @property
+    def model(self) -> Model:
+        return self.known_predictor().model
 
     @property
     def name(self) -> str:
@@ -120,7 +125,13 @@ class Findings:
     def heading(self) -> str:
         rows = f" on {self.rows:,} rows" if self._predictor else ""
         name = self.loss_name[:1].upper() + self.loss_name[1:]
-        return f"{name} {text.figure(self.loss, 6)}{rows} ({self.engine} engine)"
+        return f"{name} {text.figure(self.loss, 6)}{rows} ({self.engine} engine){self.measures}"
+
+    @property
+    def measures(self) -> str:
+        """What the inputs count, where the parameters cannot be read without that."""
+        meanings = self._predictor.model.meanings if self._predictor else ()
+        return "".join(f", with {m.name} in {m.measure}" for m in meanings if m.measure)
 
     def parameter_table(self) -> list[list[str]]:
         errors = self.stderr if self._uncertainty else {}

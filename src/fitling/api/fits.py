@@ -21,6 +21,7 @@ from fitling.files.records import Record, checked
 from fitling.graph.node import Array
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import DataProblem
+from fitling.models.model import Model
 from fitling.models.parameters import element_name, plain_value
 from fitling.models.predictor import Predictor
 from fitling.report import text
@@ -77,6 +78,10 @@ class Fits:
     @property
     def engine(self) -> str:
         return self._template.engine
+
+    @property
+    def model(self) -> Model:
+        return self._template.model
 
     @property
     def plan(self) -> Plan:
@@ -181,7 +186,11 @@ class Fits:
         rows = [[text.figure(c, 6) if isinstance(c, float) else c for c in row] for row in cells]
         heading = f"{len(self):,} fits, of which {self.converged.sum():,} converged"
         rest = f"... and {len(self) - len(rows):,} more." * (len(rows) < len(self))
-        return f"{heading} ({self.engine} engine)", [list(columns), *rows], rest
+        return (
+            f"{heading} ({self.engine} engine){self._template.measures}",
+            [list(columns), *rows],
+            rest,
+        )
 
     def summary(self, most_rows: int | None = None) -> str:
         heading, rows, rest = self._first_rows(most_rows)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from fitling.api.arguments import Bounds, Constraints, Fixed, check_traced, given_values
 from fitling.api.result import Fit
-from fitling.data.examples import by_name, check_indexes
+from fitling.data.examples import check_indexes
 from fitling.data.rows import Data
 from fitling.data.standardize import needs_float64
 from fitling.engines import Hardware
@@ -103,7 +103,7 @@ def fit(
     # With no optimizer, a block computes in float32 only if that keeps the data's detail.
     may_widen = recipe.dtype == FLOAT32 and optimizer is None
     has_wide_x = may_widen and getattr(x, "dtype", None) != FLOAT32
-    inputs = by_name(x, recipe.columns)
+    inputs = recipe.inputs_in(x)
     if may_widen and (needs_float64(y, "y") or needs_float64(inputs, "x")):
         recipe = replace(recipe, dtype=FLOAT64)
     data = Data.of(recipe.dtype, inputs, y, weights, sigma)
@@ -113,7 +113,7 @@ def fit(
         request = replace(request, validation=held_out)
     elif isinstance(validation, tuple | list) and len(validation) in (2, 3):
         check_indexes({f"validation[{k}]": part for k, part in enumerate(validation)})
-        rows = Data.of(recipe.dtype, by_name(validation[0], recipe.columns), *validation[1:])
+        rows = Data.of(recipe.dtype, recipe.inputs_in(validation[0]), *validation[1:])
         request = replace(request, validation=problem.on(rows))
     elif validation is not None:
         raise FitlingError("validation is a share of the rows, such as 0.2, or a pair (x, y).")

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from fitling.api.arguments import Bounds, Constraints, Fixed, check_traced, given_values
 from fitling.api.fits import Fits
 from fitling.api.result import Fit
-from fitling.data.examples import by_name
 from fitling.data.groups import grouped_points
 from fitling.engines import Hardware
 from fitling.graph.node import Array
@@ -69,10 +68,8 @@ def fit_many(
     runtime = Runtime(Hardware(engine, threads, client), seed)
     constraints, request = Constraints(bounds, fixed), Request(absolute_sigma=absolute_sigma)
     shared = [shared] if isinstance(shared, str) else list(shared or ())
-    recipe = Recipe.of(model, x, theta, [*constraints.names, *shared])
-    if isinstance(by, str) and recipe.text is None and recipe.columns:
-        recipe = replace(recipe, columns=tuple(name for name in recipe.columns if name != by))
-    points = grouped_points(x, by_name(x, recipe.columns), y, by, weights, sigma, recipe.dtype)
+    recipe = Recipe.of(model, x, theta, [*constraints.names, *shared], by)
+    points = grouped_points(x, recipe.inputs_in(x), y, by, weights, sigma, recipe.dtype)
     whole, start = constraints.problem_of(recipe, theta, loss, points.data)
     check_names(shared, list(start), "shared")
     nodes = [parameter for parameter in whole.parameters if parameter.attrs[0] in shared]

@@ -64,7 +64,7 @@ class Pictures:
 
     @property
     def x_name(self) -> str:
-        return (self.fit.known_predictor().model.columns or ("x",))[0]
+        return self.fit.model.x_label
 
     @property
     def grid(self) -> Array:
@@ -72,7 +72,7 @@ class Pictures:
 
     @functools.cached_property
     def summands(self) -> list[Tensor]:
-        return _summands(self.fit.known_predictor().model.output)
+        return _summands(self.fit.model.output)
 
     def curve(self, ax: Axes | None) -> Axes:
         band = np.reshape(self.fit.band(self.grid), (2, -1)) if self.fit._uncertainty else None

@@ -2,7 +2,7 @@
 
 import enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -67,6 +67,16 @@ def fit(
     test: Annotated[
         Path | None, option(_TABLE, "Score on this table, rather than on a fifth of DATA.", "FILE")
     ] = None,
+    group: Annotated[
+        str | None, option(_TABLE, "Hold out whole groups of rows, such as patients.", "COLUMN")
+    ] = None,
+    time: Annotated[str | None, option(_TABLE, "Hold out the latest rows.", "COLUMN")] = None,
+    refit: Annotated[
+        bool, option(_TABLE, "After scoring, fit all of DATA, and save that.", None, "--refit")
+    ] = False,
+    class_weight: Annotated[
+        list[str] | None, option(_TABLE, "balanced, or a class's weight. May be repeated.", "yes=5")
+    ] = None,
     checkpoint: Annotated[
         Path | None, option(_TABLE, "Keep the fit's state here, and resume from it.", "FILE")
     ] = None,
@@ -110,6 +120,7 @@ def fit(
     header: o.Header = None,
     encoding: o.Encoding = "utf-8",
     skip: o.Skip = None,
+    sheet: o.Sheet = None,
     decimal: o.DecimalMark = None,
     dates: o.DateOrder = None,
     seed: o.Seed = 0,
@@ -121,7 +132,7 @@ def fit(
     from fitling.files.conllu import is_conllu
 
     o.check_outputs([out, report, checkpoint], [data, test])
-    running = {"engine": engine.value, "threads": threads}
+    running: dict[str, Any] = {"engine": engine.value, "threads": threads}
     for_tables = {
         "drop": drop,
         "keep": keep,
@@ -129,6 +140,10 @@ def fit(
         "task": task,
         "layers": layers,
         "checkpoint": checkpoint,
+        "group": group,
+        "time": time,
+        "refit": refit,
+        "class_weight": class_weight,
     }
     for_formulas = {
         "start": start,
@@ -141,33 +156,28 @@ def fit(
         "shared": shared,
         "cluster": cluster,
     }
-    reading = o.file_options(header, encoding, skip, decimal, dates, category or ())
+    reading = o.file_options(header, encoding, skip, sheet, decimal, dates, category or ())
     if is_conllu(data):
         from fitling.cli.tagging import fit_tagger
 
         o.refuse_unused("to a CoNLL-U file", formula=formula, **for_tables, **for_formulas)
         o.refuse_unused(
-            "to a CoNLL-U file", header=header is not None, skip=skip, decimal=decimal, dates=dates
+            "to a CoNLL-U file",
+            header=header is not None,
+            skip=skip,
+            sheet=sheet,
+            decimal=decimal,
+            dates=dates,
         )
         result = fit_tagger(data, target, test, encoding, epochs=epochs, seed=seed, **running)
     elif formula is None:
         from fitling.cli.tables import fit_table
+        from fitling.tables.job import Roles
 
         o.refuse_unused("without --formula", **for_formulas)
-        result = fit_table(
-            data,
-            reading,
-            target,
-            drop or [],
-            keep or [],
-            task and task.value,
-            layers,
-            test,
-            checkpoint,
-            seed,
-            epochs=epochs,
-            **running,
-        )
+        roles = Roles(target, task.value if task else None, drop or (), keep or (), group, time)
+        chosen = data, reading, roles, layers, class_weight, test, checkpoint, refit, seed
+        result = fit_table(*chosen, **running, epochs=epochs)
     else:
         from fitling.cli.formulas import fit_formula, settings_from
 
@@ -226,6 +236,7 @@ def forecast(
     header: o.Header = None,
     encoding: o.Encoding = "utf-8",
     skip: o.Skip = None,
+    sheet: o.Sheet = None,
     decimal: o.DecimalMark = None,
     dates: o.DateOrder = None,
     seed: o.Seed = 0,
@@ -240,7 +251,7 @@ def forecast(
     o.check_outputs([out, report], [data, future])
     o.refuse_unused("without --known", future=future and not known)
     forecaster = Forecaster(lags, season=season, seed=seed, engine=engine.value, threads=threads)
-    reading = o.file_options(header, encoding, skip, decimal, dates)
+    reading = o.file_options(header, encoding, skip, sheet, decimal, dates)
     with o.connected(cluster) as client:
         result = forecast_file(
             forecaster,
@@ -270,9 +281,18 @@ def predict(
             show_default=False,
         ),
     ] = None,
+    level: Annotated[
+        float | None,
+        typer.Option(
+            metavar="0.9",
+            help="Add intervals, or sets of classes, that hold this share of true values.",
+            show_default=False,
+        ),
+    ] = None,
     header: o.Header = None,
     encoding: o.Encoding = "utf-8",
     skip: o.Skip = None,
+    sheet: o.Sheet = None,
     decimal: o.DecimalMark = None,
     dates: o.DateOrder = None,
 ) -> None:
@@ -280,7 +300,9 @@ def predict(
     from fitling.cli.predictions import predict_file
 
     o.check_outputs([out], [model, data])
-    predict_file(model, data, o.file_options(header, encoding, skip, decimal, dates), out)
+    predict_file(
+        model, data, o.file_options(header, encoding, skip, sheet, decimal, dates), out, level
+    )
 
 
 @app.command()

@@ -27,11 +27,12 @@ def forecast_file(
     origins: int,
     client: Any,
 ) -> Result:
-    with open_table(data, reading) as file:
+    with open_table(data, reading, [target, time, by, *known]) as file:
         frame, coming = file.frame(), None
     if future:
-        with open_table(future, replace(reading, skip=None)) as future_file:
+        with open_table(future, replace(reading, skip=None, sheet=None), known) as future_file:
             coming = future_file.frame()
+        file.notes += [f"In {future.name}: {note}" for note in future_file.notes]
     forecast = forecaster.fit(frame, time, target, known, by, client).predict(horizon, coming)
     notes, backtest = (
         file.notes
@@ -50,7 +51,7 @@ def forecast_file(
         "notes": notes,
     }
     summary["forecast"] = forecast.astype(
-        {"time": str} if forecast["time"].dtype.kind == "M" else {}
+        {"time": str} if forecast["time"].dtype.kind in "Mm" else {}
     ).to_dict("records")
     if backtest:
         summary["backtest"] = {

@@ -15,15 +15,15 @@ from fitling.api.many import fit_many
 from fitling.api.pages import fit_page, write_page
 from fitling.api.result import Fit
 from fitling.cli.output import Result
-from fitling.data.frames import column, finite_numbers
+from fitling.data.frames import column
 from fitling.errors import FitlingError
-from fitling.files.tables import Options, TableFile, find_column, open_table
+from fitling.files.names import find_name
+from fitling.files.tables import Options, open_table
 from fitling.losses.loss import mae_loss, mse_loss, poisson_loss
 from fitling.models.formula import Formula
 from fitling.solve.solution import Status
 
 _LOSSES = {"squared": mse_loss, "absolute": mae_loss, "poisson": poisson_loss}
-_CELLS_IN_A_PIECE = 2_000_000
 
 
 def _number(text: str, whole: str, example: str) -> float:
@@ -59,28 +59,6 @@ def settings_from(
     return settings
 
 
-def _needed_columns(file: TableFile, numbers: Sequence[str], by: str | None) -> pd.DataFrame:
-    """Only these are kept in memory. Groups are read verbatim, so that 007 stays 007."""
-    rows = _CELLS_IN_A_PIECE // len(file.names)
-    frame = pd.concat(
-        [
-            pd.DataFrame(
-                {name: finite_numbers(column(piece, name)) for name in numbers}, piece.index
-            )
-            for piece in file.chunks(rows)
-        ]
-    )
-    if by is not None:
-        frame[_GROUP] = np.concatenate(
-            [column(piece, by).labels() for piece in file.chunks(rows, verbatim=True)]
-        )
-    return frame
-
-
-_GROUP = 0
-"""A column label that no file can have, since theirs are text."""
-
-
 def fit_formula(
     data: Path,
     reading: Options,
@@ -92,42 +70,46 @@ def fit_formula(
     **settings: Any,
 ) -> Result:
     parsed = Formula(formula)
-    with open_table(data, reading) as file:
-        target = find_column(target, file.names)
-        sigma, by = (name and find_column(name, file.names) for name in (sigma, by))
+    with open_table(data, reading, [target, sigma, by]) as file:
+        target = find_name(target, file.names)
+        sigma, by = (name and find_name(name, file.names) for name in (sigma, by))
         declared = [*settings["theta"], *settings["bounds"], *settings["fixed"], *shared]
-        inputs = parsed.inputs_among(file.names, declared)
+        usable = [
+            name for name in file.names if name not in (target, sigma) or name in parsed.names
+        ]
+        inputs = list(parsed.inputs_among(usable, declared).values())
         if target in inputs or not inputs:
             cause = f"uses the target {target!r}" if inputs else "uses no column"
             raise FitlingError(
                 f"The formula {cause}. Its names are {parsed.names}, and the columns are "
                 f"{file.names[:20]}."
             )
-        frame = _needed_columns(file, [*inputs, target, *([sigma] if sigma else [])], by)
-    is_whole = frame.notna().all(axis=1)
-    if sigma and not by and (wrong := frame.index[is_whole & (frame[sigma] <= 0)]).size:
-        raise FitlingError(
-            f"In row {wrong[0]}, {sigma!r} is {frame[sigma][wrong[0]]:g}. An uncertainty must be "
-            "positive. For counts, use --loss poisson."
+        frame = file.frame(list(dict.fromkeys(filter(None, [*inputs, target, sigma, by]))))
+    measured, groups = column(frame, target), column(frame, by).groups() if by else None
+    y = measured.numbers(meaning := measured.as_an_axis())
+    errors = column(frame, sigma).numbers() if sigma else None
+    gaps = [column(frame, name).gaps() for name in (*inputs, target, sigma) if name]
+    has_group = np.ones(len(y), bool) if groups is None else pd.notna(groups)
+    is_whole = has_group & ~np.any(gaps, axis=0)
+    if sigma and errors is not None and not by:
+        column(frame, sigma).refuse(
+            is_whole & (errors <= 0),
+            "is no uncertainty, which must be positive. For counts, use --loss poisson",
         )
     # A group's rows stay though they have gaps, so that an empty group is still listed.
-    kept = frame[frame[_GROUP].notna()] if by else frame[is_whole]
-    if sigma and by:
-        kept.loc[kept[sigma].isna(), target] = np.nan
-    arguments, settings["sigma"] = (
-        (formula, kept[inputs], kept[target]),
-        kept[sigma] if sigma else None,
-    )
+    kept = has_group if by else is_whole
+    arguments = formula, frame.loc[kept, inputs], np.where(is_whole, y, np.nan)[kept]
+    settings["sigma"] = None if errors is None else errors[kept]
     found = (
-        fit_many(*arguments, by=kept[_GROUP], shared=shared, **settings)
-        if by
-        else fit(*arguments, **settings)
+        fit(*arguments, **settings)
+        if groups is None
+        else fit_many(*arguments, by=groups[kept].astype(str), shared=shared, **settings)
     )
     if isinstance(found, Fit) and found.status is Status.INTERRUPTED:
         raise KeyboardInterrupt
     found.about.update(target=target, by=by)
     lines = [
-        f"{target} = {formula}",
+        f"{meaning.label} = {formula}",
         f"Inputs: {', '.join(inputs)}. Parameters: {', '.join(found.params)}.",
         *file.notes,
     ]
@@ -137,6 +119,8 @@ def fit_formula(
         "rows_with_gaps": np.sum(~is_whole),
         "engine": found.engine,
         "inputs": inputs,
+        "units": {m.name: m.measure for m in (*found.model.meanings, meaning) if m.measure},
+        "notes": file.notes,
         **_findings(found),
     }
     if isinstance(found, Fits):
@@ -145,7 +129,7 @@ def fit_formula(
         [*lines, "", repr(found)],
         summary,
         found,
-        lambda path: write_page(path, fit_page(found, target)),
+        lambda path: write_page(path, fit_page(found, meaning.label)),
     )
 
 

@@ -72,6 +72,9 @@ Skip = Annotated[
     int | None,
     option(_FILE, "The number of lines above the table, if that is not plain.", "N", min=0),
 ]
+Sheet = Annotated[
+    str | None, option(_FILE, "A workbook's sheet. The default is the first visible one.", "NAME")
+]
 DecimalMark = Annotated[
     Decimal | None, option(_FILE, "point or comma, where 1,234 could be read two ways.", "MARK")
 ]
@@ -100,6 +103,7 @@ def file_options(
     header: bool | None,
     encoding: str,
     skip: int | None,
+    sheet: str | None,
     decimal: Decimal | None,
     dates: Dates | None,
     categories: Sequence[str] = (),
@@ -110,8 +114,9 @@ def file_options(
     style = Style(
         decimal and ".,"[decimal is Decimal.COMMA],
         None if dates is None else dates is Dates.DAY_FIRST,
+        categories=categories,
     )
-    return Options(header, encoding, skip, style, categories)
+    return Options(header, encoding, skip, style, sheet)
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:

@@ -13,10 +13,11 @@ import pandas as pd
 from fitling.api.fits import Fits
 from fitling.api.result import Fit
 from fitling.cli.output import tell
-from fitling.data.frames import column, finite_numbers
+from fitling.data.frames import column
+from fitling.data.inputs import by_name
 from fitling.errors import FitlingError
 from fitling.files.conllu import is_conllu
-from fitling.files.table_output import is_parquet, write_table
+from fitling.files.table_output import is_parquet, number_types, write_table
 from fitling.files.tables import Options, TableFile, open_table
 from fitling.forecasts.forecaster import Forecaster
 from fitling.graph.node import Array
@@ -26,7 +27,9 @@ from fitling.tagging.tagger import Tagger
 _CELLS_IN_A_PIECE = 1_000_000
 
 
-def predict_file(model_path: Path, data: Path, reading: Options, out: Path | None) -> None:
+def predict_file(
+    model_path: Path, data: Path, reading: Options, out: Path | None, level: float | None
+) -> None:
     model = load(model_path)
     if isinstance(model, Tagger) != is_conllu(data):
         raise FitlingError(
@@ -34,95 +37,107 @@ def predict_file(model_path: Path, data: Path, reading: Options, out: Path | Non
             f"{type(model).__name__}."
         )
     if isinstance(model, Tagger):
+        from fitling.cli.options import refuse_unused
         from fitling.cli.tagging import tag_file
 
+        refuse_unused("to a tagger", level=level, sheet=reading.sheet)
         tag_file(model, data, reading.encoding, out)
         return
     counts = Counter[str]()
-    with open_table(data, reading) as file:
+    with open_table(data, reading, _columns_of(model)) as file:
         for note in file.notes:
             tell(note)
-        write_table(_with_predictions(model, file, counts, keeps_types=is_parquet(out)), out)
+        types = number_types(file.chunks()) if is_parquet(out) and not file.is_typed else {}
+        write_table(_with_predictions(model, file, level, counts), out, types)
     for remark, count in counts.items():
         tell(f"{count:,} rows {remark}.")
     if out:
         tell(f"Wrote {file.rows:,} rows to {out}.")
 
 
+def _columns_of(model: Any) -> list[str | None]:
+    if isinstance(model, Forecaster):
+        return [model.table.time, model.table.by, *model.table.known]
+    is_formula = isinstance(model, Fit | Fits)
+    return (
+        [*(model.model.columns or ())] if is_formula else [*getattr(model, "feature_names_in_", ())]
+    )
+
+
 def _with_predictions(
-    model: Any, file: TableFile, counts: Counter[str], keeps_types: bool
+    model: Any, file: TableFile, level: float | None, counts: Counter[str]
 ) -> Iterator[pd.DataFrame]:
-    rows = file.rows if isinstance(model, Forecaster) else _CELLS_IN_A_PIECE // len(file.names)
-    for frame, verbatim in zip(file.chunks(rows), file.chunks(rows, verbatim=True), strict=True):
-        if isinstance(model, Forecaster):
-            added = model.predict_rows(frame)
-        elif isinstance(model, Fit | Fits):
-            added = _of_formula(model, frame, verbatim, counts)
+    is_forecaster = isinstance(model, Forecaster)
+    rows = _CELLS_IN_A_PIECE // (len(file.names) + len(getattr(model, "classes_", ())))
+    for frame in [file.frame()] if is_forecaster else file.chunks(rows):
+        if is_forecaster:
+            added = model.predict_rows(frame, 0.9 if level is None else level)
         else:
-            added = _of_estimator(model, frame, counts)
-        written, taken = (
-            frame if keeps_types else verbatim,
-            {name.casefold() for name in frame.columns},
-        )
-        suffix = ""
+            predicted = _of_formula if isinstance(model, Fit | Fits) else _of_estimator
+            added = predicted(model, frame, level, counts)
+        taken, suffix = {name.casefold() for name in frame.columns}, ""
         while not taken.isdisjoint(f"{name}{suffix}".casefold() for name in added):
             suffix += "_new"
-        yield pd.concat([written, pd.DataFrame(added, written.index).add_suffix(suffix)], axis=1)
+        yield pd.concat([frame, pd.DataFrame(added, frame.index).add_suffix(suffix)], axis=1)
 
 
-def _named(outputs: Array) -> dict[str, Array]:
-    columns = outputs.reshape(len(outputs), -1).T
-    return (
-        {"prediction": columns[0]}
-        if len(columns) == 1
-        else {f"prediction_{k}": values for k, values in enumerate(columns)}
-    )
-
-
-def _of_estimator(estimator: Any, frame: pd.DataFrame, counts: Counter[str]) -> dict[str, Array]:
-    outputs, unknown = estimator.outputs_and_unknown(
-        frame if hasattr(estimator, "feature_names_in_") else frame.to_numpy(object)
-    )
-    counts.update(
-        {
-            f"have an unknown category in {name!r}, which counts as missing": count
-            for name, count in unknown.items()
-        }
-    )
-    if not hasattr(estimator, "classes_"):
-        return _named(outputs)
-    chances = {
-        f"probability_{label}": values
-        for label, values in zip(estimator.classes_, outputs.T, strict=True)
+def _named(*outputs: Array) -> dict[str, Array]:
+    """The predictions, and then the ends of their intervals if there are any."""
+    return {
+        f"{name}_{k}" if values[0].size > 1 else name: own
+        for name, values in zip(("prediction", "lower", "upper"), outputs, strict=False)
+        for k, own in enumerate(values.reshape(len(values), -1).T)
     }
-    return {"prediction": estimator.classes_[outputs.argmax(axis=1)], **chances}
+
+
+def _of_estimator(
+    estimator: Any, frame: pd.DataFrame, level: float | None, counts: Counter[str]
+) -> dict[str, Any]:
+    has_names = hasattr(estimator, "feature_names_in_")
+    outputs, unknown = estimator.outputs_and_unknown(
+        frame if has_names else frame.set_axis(range(frame.shape[1]), axis=1)
+    )
+    for name, count in unknown.items():
+        counts[f"have an unknown category in {name!r}, which counts as missing"] += count
+    calibration = level is not None and estimator.model_.known_calibration()
+    if not hasattr(estimator, "classes_"):
+        return _named(outputs, *calibration.interval(outputs, level) if calibration else ())
+    classes = estimator.classes_
+    added = {"prediction": classes[outputs.argmax(axis=1)]}
+    if calibration:
+        sets = calibration.sets(outputs, level)
+        added["prediction_set"] = [" | ".join(map(str, classes[row])) for row in sets]
+    return added | {f"probability_{c}": own for c, own in zip(classes, outputs.T, strict=True)}
 
 
 def _of_formula(
-    model: Fit | Fits, frame: pd.DataFrame, verbatim: pd.DataFrame, counts: Counter[str]
+    model: Fit | Fits, frame: pd.DataFrame, level: float | None, counts: Counter[str]
 ) -> dict[str, Array]:
-    traced = (model if isinstance(model, Fit) else model._template).known_predictor().model
-    names = traced.columns or list(frame.columns)
-    if len(names) != traced.x.size:
-        raise FitlingError(
-            f"This model was fitted on an array, so it takes a table of just its {traced.x.size} "
-            f"input columns, not {len(names)}."
-        )
-    x = np.stack([finite_numbers(column(frame, name)) for name in names], axis=1)
-    is_usable = ~np.isnan(x).any(axis=1)
-    x = x.reshape(len(x), *traced.x.shape)
-    outputs = np.full((len(x), *traced.output.shape), np.nan)
+    traced = model.model
+    if traced.columns is None:
+        if frame.shape[1] != traced.x.size:
+            raise FitlingError(
+                f"This model was fitted on an array, so it takes a table of just its "
+                f"{traced.x.size} input columns, not {frame.shape[1]}."
+            )
+        frame = frame.set_axis([m.name for m in traced.meanings] or frame.columns, axis=1)
+    x = by_name(frame, traced.columns or list(frame.columns), traced.meanings)
     if isinstance(model, Fit):
-        outputs[is_usable] = model.predict(x[is_usable])
-    elif not model.about.get("by"):
+        fits, codes = {1: model}, np.ones(len(x), int)
+    elif model.about.get("by"):
+        codes = column(frame, model.about["by"]).codes(model.groups)[0]
+        fits = {code: model[model.groups[code - 1]] for code in np.unique(codes) if code}
+    else:
         raise FitlingError(
             "These fits were made in Python, and do not say which column holds the group. Predict "
             "there."
         )
-    else:
-        labels = column(verbatim, model.about["by"]).labels()
-        is_usable &= pd.Index(labels).isin(model.groups)
-        outputs[is_usable] = model.predict(x[is_usable], by=labels[is_usable])
-    if not is_usable.all():
-        counts["have a gap or an unknown group, and so no prediction"] += int(np.sum(~is_usable))
-    return _named(outputs)
+    codes[np.isnan(x).any(axis=1)], x = 0, x.reshape(len(x), *traced.x.shape)
+    outputs = np.full((1 if level is None else 3, len(x), *traced.output.shape), np.nan)
+    for code, rows in pd.Series(codes).groupby(codes).indices.items():
+        if code:
+            band = () if level is None else fits[code].band(x[rows], level, prediction=True)
+            outputs[:, rows] = fits[code].predict(x[rows]), *band
+        else:
+            counts["have a gap or an unknown group, and so no prediction"] += len(rows)
+    return _named(*outputs)

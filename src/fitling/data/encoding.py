@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fitling.data.frames import column, finite_numbers
+from fitling.data import words
+from fitling.data.columns import Column
+from fitling.data.frames import column
+from fitling.data.meaning import Meaning
 from fitling.data.standardize import Standardizer
 from fitling.errors import FitlingError
-from fitling.files.cells import Column, Kind
 from fitling.files.records import Record, built, checked
 from fitling.graph.node import Array
 
@@ -23,26 +25,24 @@ _LEAST_ROWS_TO_JUDGE = 20
 _NAMES_AN_IDENTIFIER = re.compile(
     r"(?i:(^|[\s_.])(id|index|idx|key|uuid|no|nr|row|instant)\.?$|^id[\s_.]|^unnamed)|[a-z](Id|ID|No)$"
 )
+_CODED = ("category", "text")
 UNKNOWN = 0
-"""The code of a category that is missing, rare, or was not seen in training."""
+"""The code of a category that is missing, rare, or was not seen in training; and of no word."""
 
 
-@dataclass(frozen=True)
-class Source:
-    """A column in use."""
+class Codes(NamedTuple):
+    """Where the matrix holds a category or a text, after its numbers, and how many codes it has."""
 
-    name: str
-    kind: Kind
-    levels: list[str] = field(default_factory=list)
-    """A category's values. Their codes count from 1."""
-    day_first: bool | None = None
+    place: slice
+    size: int
+    are_words: bool
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """The matrix has the numbers first, with NaN for gaps, and then the categories' codes."""
+    """The matrix has the numbers first, with NaN for gaps, and then the codes."""
 
-    sources: list[Source]
+    sources: list[Meaning]
     dropped: dict[str, str]
 
     @classmethod
@@ -57,105 +57,104 @@ class Encoding:
         sources, dropped = [], {}
         for name in frame.columns:
             cells = column(frame, name)
-            kind = cells.kind()
             may_identify = has_names and name not in keep and len(frame) >= _LEAST_ROWS_TO_JUDGE
-            if kind == "category":
-                counts = pd.Series(cells.labels()).value_counts(dropna=False)
-                present = counts[counts.index.notna()]
-                reason = _unusable(len(present), len(counts))
-                if may_identify and len(present) > max(present.sum() / 2, _FEW_CATEGORIES):
-                    reason = f"an identifier or free text: {len(present):,} different values"
-                common = present if len(present) <= _FEW_CATEGORIES else present[present > 1]
-                by_count = sorted(common.index, key=lambda level: (-common[level], level))
-                source = Source(name, kind, sorted(by_count[:_MOST_CATEGORIES]))
+            if (source := cells.meaning()).kind == "category":
+                source, reason = _category_or_text(cells, may_identify)
             else:
-                values = finite_numbers(cells) if kind == "number" else _days(cells)
+                values = cells.numbers(source)
                 known = values[~np.isnan(values)]
                 varies = bool(known.size and Standardizer.of(known).deviation > 0)
                 reason = _unusable(len(known), 1 + (varies or len(known) < len(values)))
-                if (
-                    may_identify
-                    and kind == "number"
-                    and _is_identifier(name, values, frame.shape[1], share)
-                ):
+                may_identify &= source.kind == "number"
+                if may_identify and _is_identifier(cells, values, frame.shape[1], share):
                     reason = "an identifier: a different whole number in each row"
-                source = Source(name, kind, day_first=cells.day_first() if kind == "date" else None)
             if reason:
                 dropped[name] = reason
             else:
                 sources.append(source)
-        return cls(sorted(sources, key=lambda source: source.kind == "category"), dropped)
+        return cls(sorted(sources, key=lambda source: source.kind in _CODED), dropped)
 
     @property
-    def category_counts(self) -> list[int]:
-        return [len(source.levels) + 1 for source in self.sources if source.kind == "category"]
+    def codes(self) -> list[Codes]:
+        found, end = [], 0
+        for s in self.sources:
+            if s.kind in _CODED:
+                place = slice(end, end := end + (s.words or 1))
+                found.append(Codes(place, (s.buckets or len(s.levels)) + 1, s.kind == "text"))
+        return found
 
     @property
     def origins(self) -> list[str]:
         """For each column of the matrix, the table's column that it comes from."""
-        return [
-            s.name for s in self.sources for _ in (date_features(0.0) if s.kind == "date" else [0])
-        ]
+        widths = [len(date_features(0)) if s.kind == "date" else s.words or 1 for s in self.sources]
+        return [s.name for s, width in zip(self.sources, widths, strict=True) for _ in range(width)]
 
     def matrix(self, frame: pd.DataFrame) -> tuple[Array, dict[str, int]]:
         """The rows as numbers, and for each column how many hold a category that is not known."""
         features: list[Array] = []
         unknown: dict[str, int] = {}
         for source in self.sources:
-            cells = column(frame, source.name, source.day_first)
-            if source.kind == "number":
-                features.append(finite_numbers(cells))
-            elif source.kind == "date":
-                features += date_features(_days(cells))
+            cells = column(frame, source.name)
+            if source.kind == "category":
+                codes, is_unknown = cells.codes(source.levels)
+                features.append(codes)
+                unknown |= {source.name: int(is_unknown.sum())} if is_unknown.any() else {}
+            elif source.kind == "text":
+                positions, texts = cells.distinct
+                features.append(words.hashed(texts, source)[positions])
             else:
-                labels = cells.labels()
-                features.append(category_codes(labels, source.levels))
-                if count := int(np.sum((features[-1] == UNKNOWN) & pd.notna(labels))):
-                    unknown[source.name] = count
+                values = cells.numbers(source)
+                features += date_features(values) if source.kind == "date" else [values]
         # With no column in use, one of zeros stands in, and the model is the constant guess.
-        return np.stack(features or [np.zeros(len(frame))], axis=1), unknown
+        return np.column_stack(features or [np.zeros(len(frame))]).astype(
+            float, copy=False
+        ), unknown
 
     def to_record(self) -> Record:
         return asdict(self)
 
     @classmethod
     def from_record(cls, record: Record) -> Encoding:
-        sources = [built(Source, source) for source in record["sources"]]
+        sources = [built(Meaning, source) for source in record["sources"]]
         if any(len(set(source.levels)) != len(source.levels) for source in sources):
             raise FitlingError("a category is listed twice")
         return cls(sources, checked("dropped", record["dropped"], dict[str, str]))
 
 
-def category_codes(labels: Array, levels: Sequence[str]) -> Array:
-    """A label that differs from a level only in letter case counts as that level."""
-    positions, distinct = pd.factorize(labels)
-    exact = {level: code for code, level in enumerate(levels, 1)}
-    alike = {level.casefold(): code for level, code in exact.items()}
-    codes = [exact.get(label) or alike.get(label.casefold(), UNKNOWN) for label in distinct]
-    return np.array([*codes, UNKNOWN], float)[positions]
+def _category_or_text(cells: Column, may_identify: bool) -> tuple[Meaning, str | None]:
+    """With the reason to leave the column out, if there is one."""
+    counts = pd.Series(cells.labels()).value_counts(dropna=False)
+    present = counts[counts.index.notna()]
+    is_mostly_distinct = len(present) > max(present.sum() / 2, _FEW_CATEGORIES)
+    common = present if len(present) <= _FEW_CATEGORIES else present[present > 1]
+    by_count = sorted(common.items(), key=lambda item: (-item[1], item[0]))[:_MOST_CATEGORIES]
+    # A category for each value would tell nothing about the many rows whose value is new.
+    is_often_new = sum(count for _, count in by_count) < 0.8 * present.sum()
+    if is_often_new and (text := words.meaning_as_text(cells.name, list(present.index))):
+        return text, None
+    source = Meaning(cells.name, "category", levels=sorted(level for level, _ in by_count))
+    if may_identify and is_mostly_distinct:
+        return source, f"an identifier: {len(present):,} different values"
+    return source, _unusable(len(present), len(counts))
 
 
 def _unusable(present: int, distinct: int) -> str | None:
     return "empty" if not present else "constant" if distinct < 2 else None
 
 
-def _is_identifier(name: str, values: Array, columns: int, share: float) -> bool:
-    if not np.array_equal(values, np.rint(values)) or len(np.unique(values)) < len(values):
+def _is_identifier(cells: Column, values: Array, columns: int, share: float) -> bool:
+    if not np.array_equal(values, np.rint(values)):
         return False
     # A count of the rows in a narrow table is more likely an axis, such as time or dose.
     counts_rows = (
-        values.min() <= 8 / share
+        columns > 3
+        and values.min() <= 8 / share
         and values.max() < 1.5 * len(values) / share
         and (np.diff(values) > 0).all()
     )
-    return bool(columns > 1 and _NAMES_AN_IDENTIFIER.search(name)) or bool(
-        counts_rows and columns > 3
-    )
-
-
-def _days(cells: Column) -> Array:
-    """Since the start of 1970."""
-    return (cells.dates() - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    # Long identifiers differ as cells, though as floats they may not.
+    is_named = columns > 1 and _NAMES_AN_IDENTIFIER.search(cells.name)
+    return bool(counts_rows or (is_named and len(cells.distinct[1]) > len(values)))
 
 
 def date_features(days: Any) -> list[Any]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from fitling.errors import FitlingError, check_count, suggest
+from fitling.errors import FitlingError, check_count
+from fitling.files.names import check_distinct
 from fitling.graph.node import FLOAT64, Array, DType
 
 Table = Any
@@ -19,24 +20,7 @@ def column_names(x: Table) -> tuple[str, ...] | None:
     """The names of a table's columns, where it is a table and they are text."""
     names = x if isinstance(x, Mapping) else getattr(x, "columns", None)
     is_named = names is not None and all(isinstance(name, str) for name in names)
-    return tuple(names) if is_named else None  # type: ignore[arg-type]
-
-
-def by_name(x: Table, names: Sequence[str] | None) -> Table:
-    """A table's columns in the given order. An array is taken as it is."""
-    if names and hasattr(x, "iloc") and x.ndim == 1 and names[0] in x.index:
-        x = x.to_dict()  # One row of a pandas frame.
-    present = column_names(x)
-    if names is None or present is None or (tuple(names) == present and not isinstance(x, Mapping)):
-        return x
-    for name in names:
-        if name not in present:
-            raise FitlingError(f"The model needs a column {name!r}. {suggest(name, present)}")
-    check_indexes({"x": x})
-    columns = [as_numbers(x[name], f"The column {name!r}") for name in names]
-    if len({column.shape for column in columns}) > 1:
-        raise FitlingError(f"The columns differ in length: {[len(c) for c in columns]}.")
-    return np.stack(columns, axis=-1)
+    return tuple(check_distinct(list(names))) if is_named else None  # type: ignore[arg-type]
 
 
 def as_numbers(values: Table, what: str, dtype: DType = FLOAT64) -> Array:

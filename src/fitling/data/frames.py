@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from fitling.data.columns import Column
 from fitling.data.examples import Table
 from fitling.errors import FitlingError
-from fitling.files.cells import Column, Style
-from fitling.files.tables import MOST_COLUMNS, find_column
+from fitling.files.arrow import as_pandas
+from fitling.files.names import check_names, find_name
 
 
 def is_table(table: Table) -> bool:
@@ -20,58 +19,28 @@ def is_table(table: Table) -> bool:
 
 
 def as_frame(table: Table) -> pd.DataFrame:
-    if not isinstance(table, pd.DataFrame):
-        if hasattr(table, "columns"):
-            import narwhals
+    if hasattr(table, "columns") and not isinstance(table, pd.DataFrame):
+        import narwhals
 
-            frame = narwhals.from_native(table).lazy().collect()
-            table = {name: _as_series(frame[name]) for name in frame.columns}
+        table = as_pandas(narwhals.from_native(table).lazy().collect().to_arrow())
+    elif not isinstance(table, pd.DataFrame):
         try:
             table = pd.DataFrame(table).infer_objects()
         except ValueError as error:
             raise FitlingError(
                 f"A table holds a list of values for each column, all of one length: {error}."
             ) from error
-    if table.shape[1] > MOST_COLUMNS:
-        raise FitlingError(
-            f"The table has {table.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}."
-        )
-    if not all(isinstance(name, str) for name in table.columns):
-        table = table.rename(columns=str)
-    if table.columns.has_duplicates:
-        raise FitlingError(
-            f"The table names the column {table.columns[table.columns.duplicated()][0]!r} twice."
-        )
-    return table
+    names = check_names(list(map(str, table.columns)))
+    return table if names == list(table.columns) else table.set_axis(names, axis=1)
 
 
-def _as_series(column: Any) -> pd.Series:
-    import narwhals
-
-    if zone := getattr(column.dtype, "time_zone", None):
-        in_utc = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        return pd.Series(in_utc.to_numpy()).dt.tz_localize("UTC").dt.tz_convert(zone)
-    is_category = column.dtype in (narwhals.Categorical, narwhals.Enum)
-    return pd.Series(column.to_numpy(), dtype="category" if is_category else None)
+def column(frame: pd.DataFrame, name: str) -> Column:
+    found = name if name in frame else find_name(name, list(frame.columns), by_position=False)
+    return Column(frame[found])
 
 
-def column(frame: pd.DataFrame, name: str, day_first: bool | None = None) -> Column:
-    """The named column. `day_first` is how to read its dates, where nothing else says."""
-    found = Column(
-        frame[find_column(name, list(frame.columns), by_position=False)],
-        frame.attrs.get("style", Style()),
-    )
-    if day_first is not None and found.day_first() is None:
-        return Column(found.series, Style(day_first=day_first))
-    return found
-
-
-def finite_numbers(cells: Column) -> np.ndarray:
-    """The column's numbers, with NaN for gaps."""
-    values = cells.numbers()
-    if (is_infinite := np.isinf(values)).any():
-        raise FitlingError(
-            f"In row {cells.series.index[np.argmax(is_infinite)]}, the column {cells.name!r} is "
-            "infinite. Mend or empty that cell."
-        )
-    return values
+def as_column(values: Table, name: str) -> Column:
+    """Of a series from any library, an array or a list."""
+    if hasattr(values, "to_arrow"):
+        values = pd.arrays.ArrowExtensionArray(values.to_arrow())
+    return Column(pd.Series(values).rename(name))

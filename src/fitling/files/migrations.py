@@ -14,7 +14,30 @@ def migrated(kind: str, record: Record, version: int) -> Record:
         "fits": _fits_with_directions,
         "tagger": _tagger_with_scaling,
     }
-    return to_second[kind](record) if version < 2 and kind in to_second else record
+    record = to_second[kind](record) if version < 2 and kind in to_second else record
+    to_third = {"regressor": _table_with_zones, "classifier": _table_with_zones}
+    to_third["forecaster"] = _forecaster_with_meanings
+    return to_third[kind](record) if version < 3 and kind in to_third else record
+
+
+def _table_with_zones(record: Record) -> Record:
+    """Version 2 saved no calibration, and no zone: "" says that it is unknown."""
+    model, encoding = record["model"], record["model"]["encoding"]
+    encoding = encoding | {"sources": [source | {"zone": ""} for source in encoding["sources"]]}
+    return record | {"model": model | {"encoding": encoding, "calibration": None}}
+
+
+def _forecaster_with_meanings(record: Record) -> Record:
+    table = dict(record["table"])
+    meanings: Record = {name: {"name": name} for name in (table["target"], *table["known"])}
+    for name, levels in table.pop("levels").items():
+        meanings[name] |= {"kind": "category", "levels": levels}
+    clock = {"day_first": table.pop("day_first"), "in_utc": table.pop("in_utc", False)}
+    if time := table["time"]:
+        kind = "number" if table["timeline"]["unit"] == "number" else "date"
+        zone = "UTC" if clock["in_utc"] else None
+        meanings[time] = {"name": time, "kind": kind, "zone": zone, **clock}
+    return record | {"table": table | {"meanings": meanings}}
 
 
 def _tagger_with_scaling(record: Record) -> Record:

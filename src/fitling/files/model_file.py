@@ -14,7 +14,7 @@ from fitling.files.atomic import PathLike, replacing
 from fitling.files.migrations import migrated
 from fitling.graph.node import Array
 
-VERSION = 2
+VERSION = 3
 _ARRAY = "$array"
 _DOCUMENT = "document"
 

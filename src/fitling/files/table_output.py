@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO
 
-import duckdb
 import pandas as pd
+import pyarrow as pa
 
 from fitling.errors import FitlingError
+from fitling.files.arrow import as_arrow
 from fitling.files.atomic import PathLike, replacing
 
 _STARTS_A_FORMULA = r"\s*[=+\-@\t\r]"
 _PLAIN_NUMBER = r"\s*[+-]?[\d.,]*(?:[eE][+-]?\d+)?%?\s*"
+_WHOLE = r"-?(?:0|[1-9]\d{0,14})"
+_LOSSLESS = {
+    r"0|-?[1-9]\d{0,17}|-?[1-8]\d{18}": pa.int64(),
+    rf"{_WHOLE}(?:\.(?:0|\d{{0,20}}[1-9])(?:[eE][+-]?\d\d?)?|[eE][+-]\d\d)?": pa.float64(),
+    **{rf"{_WHOLE}\.\d{{{places}}}": pa.float64() for places in range(2, 9)},
+}
 _SEPARATORS = {".tsv": "\t", ".tab": "\t"}
 
 
@@ -22,8 +30,10 @@ def is_parquet(path: PathLike | None) -> bool:
     return path is not None and Path(path).suffix.lower() in (".parquet", ".pq")
 
 
-def write_table(chunks: Iterable[pd.DataFrame], path: PathLike | None) -> None:
-    """Writes to the path, whole or not at all, or else to standard output."""
+def write_table(
+    chunks: Iterable[pd.DataFrame], path: PathLike | None, types: Mapping[str, pa.DataType]
+) -> None:
+    """To the path, whole or not at all, or else to standard output. `types` are for Parquet."""
     if path is None:
         _write_text(chunks, sys.stdout, ",")
         return
@@ -32,7 +42,7 @@ def write_table(chunks: Iterable[pd.DataFrame], path: PathLike | None) -> None:
         raise FitlingError(f"Tables are written as .csv, .tsv or .parquet, not as {suffix}.")
     with replacing(path) as temporary:
         if is_parquet(path):
-            _write_parquet(chunks, temporary)
+            _write_parquet(chunks, temporary, types)
         else:
             with temporary.open("w", encoding="utf-8", newline="") as file:
                 _write_text(chunks, file, _SEPARATORS.get(suffix, ","))
@@ -40,7 +50,7 @@ def write_table(chunks: Iterable[pd.DataFrame], path: PathLike | None) -> None:
 
 def _as_plain_text(cells: pd.Series) -> pd.Series:
     """A leading apostrophe makes a spreadsheet show a cell instead of running it."""
-    if cells.dtype.kind in "iufbM":
+    if cells.dtype.kind in "iufbMm":
         return cells
     text = cells.astype("string")
     is_formula = text.str.match(_STARTS_A_FORMULA) & ~text.str.fullmatch(_PLAIN_NUMBER)
@@ -54,22 +64,23 @@ def _write_text(chunks: Iterable[pd.DataFrame], file: IO[str], separator: str) -
         safe.to_csv(file, sep=separator, header=header, index=False, lineterminator="\n")
 
 
-def _write_parquet(chunks: Iterable[pd.DataFrame], path: Path) -> None:
-    import tempfile
-
-    with (
-        tempfile.TemporaryDirectory(prefix="fitling-") as folder,
-        duckdb.connect(config={"memory_limit": "400MB", "temp_directory": folder}) as database,
-    ):
-        pieces = []
-        for number, chunk in enumerate(chunks):
-            pieces.append(str(Path(folder, f"{number}.parquet")))
-            _write_relation(database.from_df(chunk), pieces[-1])
-        _write_relation(database.read_parquet(pieces, union_by_name=True), str(path))
+def number_types(chunks: Iterable[pd.DataFrame]) -> dict[str, pa.DataType]:
+    """The columns of text that lose nothing as numbers: not 007, nor 1.10 beside 1.1."""
+    possible: dict[str, set[str]] = {}
+    for chunk in chunks:
+        for name, cells in chunk.items():
+            text, own = cells[cells != ""], possible.setdefault(name, set(_LOSSLESS))
+            own -= {pattern for pattern in own if not text.str.fullmatch(pattern).all()}
+    found = {name: [t for p, t in _LOSSLESS.items() if p in own] for name, own in possible.items()}
+    return {name: types[0] for name, types in found.items() if types}
 
 
-def _write_relation(relation: duckdb.DuckDBPyRelation, path: str) -> None:
-    try:
-        relation.write_parquet(path, use_tmp_file=False)
-    except duckdb.IOException as error:
-        raise OSError(str(error)) from error
+def _write_parquet(
+    chunks: Iterable[pd.DataFrame], path: Path, types: Mapping[str, pa.DataType]
+) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    tables = (as_arrow(chunk, types) for chunk in chunks)
+    with ParquetWriter(path, (first := next(tables)).schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table.cast(first.schema))

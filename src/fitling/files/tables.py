@@ -1,43 +1,37 @@
-"""Table files in: CSV, TSV, Parquet, JSON lines and xlsx, all through DuckDB."""
+"""Table files in. Cells come as the file holds them: text as text, and typed values typed."""
 
 from __future__ import annotations
 
 import codecs
 import contextlib
-import csv
 import errno
-import glob
 import gzip
 import itertools
+import re
+import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
 import duckdb
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fitling.errors import FitlingError, suggest
+from fitling.files.arrow import as_pandas
 from fitling.files.atomic import PathLike, no_room_in
-from fitling.files.cells import MISSING_NUMBER, Style
-from fitling.files.layout import is_cut_by_spaces, layout_of, with_blanks_as_gaps, with_tabs
+from fitling.files.cells import ERRORS, Style, decimal_mark_shown_by
+from fitling.files.delimited import Delimited
+from fitling.files.layout import FOOTER_ROWS, LINES_LOOKED_AT, Layout, Row, top_of
+from fitling.files.names import check_names, find_name
+from fitling.files.table_output import is_parquet
+from fitling.report.text import counted
 
-MOST_COLUMNS = 10_000
-_LINES_LOOKED_AT, _CHARACTERS_LOOKED_AT = 300, 2**21
-_MOST_CHARACTERS_IN_A_LINE = 2**20
-_NUMERIC_TYPES = (
-    "TINYINT",
-    "SMALLINT",
-    "INTEGER",
-    "BIGINT",
-    "HUGEINT",
-    "FLOAT",
-    "DOUBLE",
-    "DECIMAL",
-)
-_NO_CELL = "\x01"
-_ROWS_IN_A_VECTOR = 2048
+CELLS_IN_A_PIECE = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -48,280 +42,173 @@ class Options:
     encoding: str = "utf-8"
     skip: int | None = None
     style: Style = field(default_factory=Style)
-    categories: Sequence[str] = ()
-
-
-def name_key(name: str) -> str:
-    """Names that differ only in case and spacing are taken as one."""
-    return " ".join(name.replace("_", " ").casefold().split())
-
-
-def find_column(wanted: str, names: Sequence[str], by_position: bool = True) -> str:
-    """The column with this name or, counting from 0 or from the end, at this position."""
-    if wanted in names:
-        return wanted
-    alike = [name for name in names if name_key(name) == name_key(wanted)]
-    if len(alike) == 1:
-        return alike[0]
-    if by_position and wanted.removeprefix("-").isdecimal():
-        if -len(names) <= int(wanted) < len(names):
-            return names[int(wanted)]
-        raise FitlingError(
-            f"There is no column {wanted}: positions run from 0 to {len(names) - 1}."
-        )
-    raise FitlingError(f"There is no column {wanted!r}. {suggest(wanted, names)}")
+    sheet: str | None = None
 
 
 class TableFile:
-    """An open table. Rows are numbered from 1, after the header and without blank rows."""
+    """An open table. Its rows of data are numbered from 1."""
 
-    def __init__(self, path: PathLike, options: Options, folder: Path) -> None:
-        self.path, self.options, self._folder = Path(path), options, folder
-        self.style, self.notes = options.style, list[str]()
-        settings = {
-            "temp_directory": str(folder),
-            "memory_limit": "400MB",
-            "autoinstall_known_extensions": False,
-        }
-        self.database = duckdb.connect(config=settings)  # type: ignore[arg-type]
+    def __init__(self, path: Path, options: Options, wanted: Sequence[str], copy: Path) -> None:
+        self.path, self.options, self.style = path, options, options.style
+        self.notes, self.indexes, self._skipped = list[str](), list[str](), list[int]()
+        self.is_typed = True
+        self._pieces: Callable[[int], Iterable[Any]]
+        settings = {"memory_limit": "400MB", "autoinstall_known_extensions": "false"}
+        self.database = duckdb.connect(config={**settings, "temp_directory": str(copy.parent)})
         self.database.execute("SET enable_progress_bar = false")
-        suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
-        if suffix in (".parquet", ".pq"):
-            self._open_typed(
-                self.database.read_parquet(glob.escape(str(path)), hive_partitioning=False)
-            )
+        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+            self._open_sheet(wanted)
+        elif options.sheet is not None:
+            raise FitlingError(f"--sheet is for workbooks, and {path} is not one.")
+        elif is_parquet(path):
+            self._open_parquet()
         elif suffix in (".jsonl", ".ndjson", ".json"):
-            with self._text() as file:
-                copy = self._copied(file)
-            self._open_typed(
-                self.database.read_json(
-                    str(copy),
-                    sample_size=2**31 - 1,
-                    maximum_depth=1,
-                    map_inference_threshold=2**31 - 1,
-                    date_format="%G",
-                    timestamp_format="%G",
-                )
-            )
-        elif suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
-            with self._sheet_as_text().open(encoding="utf-8") as file:
-                self._open_text(file, separator=",")
+            self._open_json(copy)
         else:
-            with self._text() as file:
-                self._open_text(file)
-        self._categories = [find_column(name, self.names) for name in options.categories]
+            self._open_text(wanted, copy)
+        self.indexes += filter(re.compile(r"__index_level_\d+__|Unnamed: 0").fullmatch, self.names)
+        categories = [find_name(name, self.names) for name in self.style.categories]
+        self.style = replace(self.style, categories=categories)
 
     def _text(self) -> IO[str]:
         try:
-            is_utf8 = codecs.lookup(self.options.encoding).name == "utf-8"
+            is_utf8 = codecs.lookup(encoding := self.options.encoding).name == "utf-8"
         except LookupError:
-            raise FitlingError(
-                f"No encoding is named {self.options.encoding!r}. Try cp1252 or utf-16."
-            ) from None
+            raise FitlingError(f"No encoding is named {encoding!r}. Try cp1252.") from None
         opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
-        return opener(self.path, "rt", encoding="utf-8-sig" if is_utf8 else self.options.encoding)
+        return opener(self.path, "rt", encoding="utf-8-sig" if is_utf8 else encoding)
 
-    def _copied(self, texts: Iterable[str]) -> Path:
-        """DuckDB gets a copy in UTF-8 with one kind of line end, and nothing above the data."""
-        path = self._folder / "rows"
-        with path.open("w", encoding="utf-8", newline="\n") as copy:
-            copy.writelines(texts)
-        return path
+    def _open_parquet(self) -> None:
+        # DuckDB would move times into this machine's zone, and read durations as plain numbers.
+        from pyarrow.parquet import ParquetFile
 
-    def _sheet_as_text(self) -> Path:
-        from python_calamine import CalamineError, CalamineWorkbook
+        pd.io.parquet.get_engine("pyarrow")  # Teaches pyarrow the types of pandas, such as periods.
+        with ParquetFile(self.path) as file:
+            self.names = check_names([name.strip() for name in file.schema_arrow.names])
+            self.rows = file.metadata.num_rows
 
-        try:
-            with CalamineWorkbook.from_path(self.path) as book:
-                rows = book.get_sheet_by_index(0, load_merged_cells=False).to_python()
-                if len(book.sheet_names) > 1:
-                    self.notes.append(
-                        f"Read the first of {len(book.sheet_names)} sheets, "
-                        f"{book.sheet_names[0]!r}."
-                    )
-        except CalamineError as error:
-            raise FitlingError(f"{self.path} cannot be read as a spreadsheet: {error}.") from error
-        path = self._folder / "sheet"
-        with path.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows(
-                [str(cell).removesuffix(".0") if isinstance(cell, float) else cell for cell in row]
-                for row in rows
-            )
-        return path
+        def pieces(rows: int) -> Iterator[pa.RecordBatch]:
+            with ParquetFile(self.path, buffer_size=2**20) as file:
+                yield from file.iter_batches(rows)
 
-    def _open_typed(self, relation: duckdb.DuckDBPyRelation) -> None:
-        self.names = [name.strip() for name in relation.columns]
-        self._check_width()
-        types = [str(kind) for kind in relation.types]
-        self._is_numeric = [
-            kind.removeprefix("U").startswith(_NUMERIC_TYPES) and "[" not in kind for kind in types
-        ]
-        cells = [
-            f"#{k + 1}" + " ->> '$'" * (kind == "JSON") + f" AS c{k}"
-            for k, kind in enumerate(types)
-        ]
-        relation.select(", ".join(cells)).create_view("cells")
-        self._numbers = [f"c{k}::DOUBLE" for k in range(len(types))]
-        self.rows = self._one_row("SELECT count(*) FROM cells")[0]
+        self._pieces = pieces
 
-    def _open_text(self, file: IO[str], separator: str | None = None) -> None:
-        lines = self._first_lines(file)
-        rest: Iterable[str] = iter(lambda: file.read(2**20), "")
-        if is_cut_by_spaces(lines[self.options.skip :]):
-            lines, rest, separator = list(map(with_tabs, lines)), map(with_tabs, file), "\t"
-        layout = layout_of(lines, self.options.header, self.options.skip, separator)
-        self.names, width = layout.names, len(layout.names)
-        self._check_width()
-        self.notes += [f"Skipped {layout.title_rows} title row(s) above the table."] * bool(
-            layout.title_rows
-        )
+    def _open_json(self, copy: Path) -> None:
+        with self._text() as source, copy.open("w", encoding="utf-8") as file:
+            shutil.copyfileobj(source, file)
+        every_row: Any = {"sample_size": 2**31 - 1, "map_inference_threshold": 2**31 - 1}
+        no_dates: Any = {"date_format": "%G", "timestamp_format": "%G"}
+        found = self.database.read_json(str(copy), maximum_depth=1, **every_row, **no_dates)
+        self.names = check_names([name.strip() for name in found.columns])
+        cells = [f"#{k} ->> '$'" if t == "JSON" else f"#{k}" for k, t in enumerate(found.types, 1)]
+        self.rows, self._pieces = len(found), found.select(", ".join(cells)).to_arrow_reader
+
+    def _open_sheet(self, wanted: Sequence[str]) -> None:
+        from fitling.files.sheets import read_sheet
+
+        cells, self.notes = read_sheet(self.path, self.options.sheet)
+        cells = cells[self.options.skip :]
+        rows = [[str(cell).strip() for cell in row] for row in cells[:LINES_LOOKED_AT]]
+        layout = self._layout(rows, top_of(rows, wanted, self.options.skip is not None))
+        body = [row[: len(self.names)] for row in cells[layout.first :]]
+        self._survey(layout, enumerate([str(cell).strip() for cell in row] for row in body))
+        self._pieces = lambda count: [pd.DataFrame(body, dtype=object)]
+
+    def _open_text(self, wanted: Sequence[str], copy: Path) -> None:
+        with self._text() as file:
+            text = Delimited(file, wanted, self.options.skip)
+            layout = self._layout(text.rows, text.top)
+            text.load(layout.first, len(self.names), copy, self.database)
+        self._survey(layout, text.rows_to_check(self._piece_rows))
+        body = (row for row in text.rows[layout.first :] if not layout.is_comment(row))
+        values = (cell for row in body for cell in itertools.compress(row, layout.valued))
+        shown = decimal_mark_shown_by(itertools.islice(values, 5000))
+        may_group = text.separator == ";" or (shown == "," and text.separator != ",")
+        self.style = replace(self.style, shown_decimal=shown, points_may_group=may_group)
+        self._pieces, self.is_typed = text.batches, False
+
+    def _layout(self, rows: Sequence[Row], top: int) -> Layout:
+        layout = Layout.of(rows, top, self.options.header)
+        self.names, self.style = layout.names, replace(self.style, units=layout.units)
+        self.indexes += self.names[:1] * (layout.has_header and not rows[top][0])
+        self._note(sum(map(any, rows[:top])), "Skipped {} above the table.", "line")
         if not layout.has_header and self.options.header is None:
-            self.notes.append(f"Found no header, so the columns are column0 to column{width - 1}.")
-        decimal = self.style.decimal or layout.decimal
-        self.style = replace(self.style, decimal=decimal, points_may_group=layout.separator == ";")
-        # Spare columns catch the cells of a row that is too long, and NULL marks one too short.
-        slots = [f"c{k}" for k in range(width + layout.extra_cells + 2)]
-        below = lines[layout.first_line :]
-        copy = self._copied(
-            with_blanks_as_gaps(itertools.chain(below, file))
-            if width == 1
-            else itertools.chain(below, rest)
-        )
-        self.database.read_csv(
-            str(copy),
-            header=False,
-            auto_detect=False,
-            sep=layout.separator,
-            quotechar='"',
-            escapechar='"',
-            columns=dict.fromkeys(slots, "VARCHAR"),
-            null_padding=True,
-            na_values=_NO_CELL,
-            parallel=False,
-        ).filter(f"trim(concat({', '.join(slots)})) <> ''").create_view("cells")
-        self._survey(
-            slots, may_cast=decimal == "." or (decimal is None and layout.separator != ";")
-        )
+            self.notes.append(f"Found no header, so the columns are column0 to {self.names[-1]}.")
+        units = ", ".join(f"{name} in {unit}" for name, unit in layout.units.items())
+        self.notes += [f"Read a row of units: {units:.200}."] * bool(units)
+        return layout
 
-    def _first_lines(self, file: IO[str]) -> list[str]:
-        lines: list[str] = []
-        characters = 0
-        for line in itertools.islice(
-            iter(lambda: file.readline(_MOST_CHARACTERS_IN_A_LINE), ""),
-            _LINES_LOOKED_AT + (self.options.skip or 0),
-        ):
-            if len(line) == _MOST_CHARACTERS_IN_A_LINE:
+    def _survey(self, layout: Layout, rows: Iterable[tuple[int, Row]]) -> None:
+        """Tells data from the rest. Any row that is not among these is known to be data."""
+        blanks, comments, errors = list[int](), list[int](), Counter[str]()
+        last, broken = deque[tuple[int, Row]](maxlen=FOOTER_ROWS), list[tuple[int, Row]]()
+        for position, row in rows:
+            if not any(row) or layout.is_comment(row):
+                (comments if any(row) else blanks).append(position)
+                continue
+            last.append((position, row))
+            errors.update(cell for cell in row if cell in ERRORS)
+            broken += [(position, row)] * (not broken and len(row) != len(self.names))
+        data = len(last) - layout.footer_among(list(last))
+        end = last[data - 1][0] + 1 if data else 0
+        if len(self.names) == 1:
+            # Between the values of a single column, a blank line is an empty cell.
+            blanks = [position for k, position in enumerate(blanks) if position == k]
+        self._skipped = sorted(k for k in blanks + comments if k < end)
+        self.rows = end - len(self._skipped)
+        for position, row in broken:
+            if position < end:
                 raise FitlingError(
-                    f"{self.path} has a line of over {len(line):,} characters, which is the limit."
+                    f"Row {position + 1 - np.searchsorted(self._skipped, position)} of {self.path}, "
+                    f"which starts {row[0]!r:.40}, has "
+                    f"{'fewer' if len(row) < len(self.names) else 'more'} cells than the "
+                    f"{len(self.names)} columns. Mend or delete it, and put quotes around text "
+                    "that holds the separator."
                 )
-            if "\0" in line:
-                raise UnicodeError
-            lines.append(line)
-            if (characters := characters + len(line)) > _CHARACTERS_LOOKED_AT:
-                break
-        return lines
+        self._note(len(comments), "Skipped {} of comment.", "line")
+        starts = repr(last[data][1][0][:40]) if data < len(last) else ""
+        self._note(len(last) - data, f"Skipped {{}} below the table, from {starts} on.", "line")
+        self._note(errors.total(), f"Read {{}} as gaps: {', '.join(errors)}.", "spreadsheet error")
 
-    def _survey(self, slots: list[str], may_cast: bool) -> None:
-        """One pass: counts the rows, checks their lengths, and finds columns of plain numbers."""
-        width, gaps = len(self.names), ", ".join(f"'{word}'" for word in sorted(MISSING_NUMBER))
-        is_ragged = f"c{width - 1} IS NULL OR trim(concat({', '.join(slots[width:])})) <> ''"
-        is_total = "regexp_full_match(lower(trim(c0)), '(grand )?totals?:?|sum:?')"
-        self._numbers = [
-            f"CASE WHEN NOT contains({c}, '_') THEN try_cast({c} AS DOUBLE) END"
-            for c in slots[:width]
-        ]
-        are_numbers = [
-            f"bool_and(CASE WHEN {number} IS NULL THEN lower(trim({c})) IN ({gaps}) ELSE true END) "
-            f"AND count({number}) > 0"
-            for c, number in zip(slots, self._numbers, strict=False)
-        ]
-        self.rows, ragged, ends_in_total, *found = self._one_row(
-            f"SELECT count(*), bool_or({is_ragged}), last({is_total}) AND count_if({is_total}) = "
-            f"1, {', '.join(are_numbers)} FROM cells"
-        )
-        self._is_numeric = [may_cast and bool(is_numeric) for is_numeric in found]
-        if ends_in_total:
-            raise FitlingError(
-                f"The last row of {self.path} is a total, which would count as data. Delete it."
-            )
-        if ragged:
-            row, *cells = self._one_row(
-                f"SELECT * FROM (SELECT row_number() OVER (), * FROM cells) WHERE {is_ragged} "
-                "LIMIT 1"
-            )
-            cells = [cell for cell in cells if cell is not None]
-            raise FitlingError(
-                f"Row {row} of {self.path}, which starts {cells[0]!r:.40}, has "
-                f"{'fewer' if len(cells) < width else 'more'} cells than the {width} columns. Mend "
-                "or delete it, and put quotes around text that holds the separator."
-            )
+    def _note(self, count: int, sentence: str, noun: str) -> None:
+        self.notes += [sentence.replace("{}", counted(count, noun), 1)] * bool(count)
 
-    def _check_width(self) -> None:
-        if len(self.names) > MOST_COLUMNS:
-            raise FitlingError(
-                f"{self.path} has {len(self.names):,} columns, and the limit is {MOST_COLUMNS:,}."
-            )
+    @property
+    def _piece_rows(self) -> int:
+        return max(CELLS_IN_A_PIECE // len(self.names), 1)
 
-    def _one_row(self, query: str) -> tuple[Any, ...]:
-        return self.database.sql(query).fetchall()[0]
-
-    def chunks(self, rows: int, verbatim: bool = False) -> Iterator[pd.DataFrame]:
-        """The table in pieces. Unless verbatim, columns of plain numbers come as floats."""
-        cells = [
-            number
-            if is_numeric and not verbatim and name not in self._categories
-            else f"c{k}::VARCHAR"
-            for k, (name, number, is_numeric) in enumerate(
-                zip(self.names, self._numbers, self._is_numeric, strict=True)
-            )
-        ]
-        with self.database.cursor() as cursor:
-            cursor.execute(
-                f"SELECT {', '.join(f'{cell} AS c{k}' for k, cell in enumerate(cells))} FROM cells"
-            )
-            first = 1
-            for frame in _in_pieces_of(rows, cursor):
-                frame.columns, frame.index = (
-                    pd.Index(self.names),
-                    pd.RangeIndex(first, first + len(frame)),
-                )
-                frame = (
-                    frame.astype(dict.fromkeys(self._categories, "category"))
-                    if self._categories
-                    else frame
-                )
-                frame.attrs["style"], first = self.style, first + len(frame)
+    def chunks(self, rows: int | None = None) -> Iterator[pd.DataFrame]:
+        """The table, in pieces of up to this many rows. A sheet is one piece."""
+        position, done, skipped = 0, 0, np.array(self._skipped, int)
+        for piece in self._pieces(rows or self._piece_rows):
+            frame = piece if isinstance(piece, pd.DataFrame) else as_pandas(piece)
+            is_data = ~np.isin(position + np.arange(len(frame)), skipped)
+            frame = (frame if is_data.all() else frame[is_data]).iloc[: self.rows - done]
+            frame.columns, frame.index = self.names, pd.RangeIndex(len(frame)) + done + 1
+            frame.attrs["style"] = self.style
+            position, done = position + len(piece), done + len(frame)
+            if len(frame):
                 yield frame
 
-    def frame(self, verbatim: bool = False) -> pd.DataFrame:
-        (whole,) = self.chunks(self.rows, verbatim)
-        return whole
-
-
-def _in_pieces_of(rows: int, cursor: duckdb.DuckDBPyConnection) -> Iterator[pd.DataFrame]:
-    """Pieces of exactly this many rows, and then the rest. DuckDB's own vary in size."""
-    pending: list[pd.DataFrame] = []
-    while len(fetched := cursor.fetch_df_chunk(-(-rows // _ROWS_IN_A_VECTOR))):
-        pending.append(fetched)
-        while sum(map(len, pending)) >= rows:
-            joined = pd.concat(pending)
-            pending = [joined.iloc[rows:].copy()] if len(joined) > rows else []
-            yield joined.iloc[:rows]
-    if pending:
-        yield pd.concat(pending)
+    def frame(self, names: Sequence[str] | None = None) -> pd.DataFrame:
+        return pd.concat([piece if names is None else piece[names] for piece in self.chunks()])
 
 
 @contextlib.contextmanager
-def open_table(path: PathLike, options: Options | None = None) -> Iterator[TableFile]:
-    options = options or Options()
+def open_table(
+    path: PathLike, options: Options | None = None, wanted: Iterable[str | None] = ()
+) -> Iterator[TableFile]:
+    """The `wanted` columns help to tell the header from the lines above it."""
+    options, names = options or Options(), [name for name in wanted if name]
     if not Path(path).exists() or Path(path).is_dir():
         nearby = [entry.name for entry in itertools.islice(Path(path).parent.glob("*.*"), 2000)]
         hint = suggest(Path(path).name, nearby)
         raise FitlingError(f"There is no file {path}." + f" {hint}" * hint.startswith("Did"))
     with tempfile.TemporaryDirectory(prefix="fitling-") as folder:
-        table = None
+        table, copy = None, Path(folder, "rows")
         try:
-            table = TableFile(path, options, Path(folder))
+            table = TableFile(Path(path), options, names, copy)
             with table.database:
                 if not table.rows:
                     raise FitlingError(f"The table in {path} is empty: it has no rows of data.")
@@ -331,13 +218,11 @@ def open_table(path: PathLike, options: Options | None = None) -> Iterator[Table
                 f"{path} is not {options.encoding} text. Pass its encoding, such as --encoding "
                 "cp1252 or --encoding utf-16."
             ) from None
-        except (duckdb.Error, OSError, EOFError) as error:
-            cause = str(error).split("Possible")[0].replace(str(Path(folder, "rows")), str(path))
-            # Once the table is open, only DuckDB reads it. Other errors are the caller's own.
-            if table is not None and not isinstance(error, duckdb.Error):
+        except (duckdb.Error, pa.ArrowException, OSError, EOFError) as error:
+            # Once the table is open, an error of the system is about the caller's own files.
+            if table is not None and getattr(error, "errno", None):
                 raise
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise no_room_in(folder, error) from error
-            raise FitlingError(
-                f"{path} cannot be read as a table. {' '.join(cause.split()):.300}"
-            ) from error
+            cause = " ".join(str(error).split("Possible")[0].replace(str(copy), str(path)).split())
+            raise FitlingError(f"{path} cannot be read as a table. {cause:.300}") from error

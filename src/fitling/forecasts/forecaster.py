@@ -12,14 +12,14 @@ import pandas as pd
 
 from fitling.api.pages import write_page
 from fitling.data.examples import Table
+from fitling.data.labels import codes_among
 from fitling.engines import Hardware
 from fitling.engines.spreading import map_over
 from fitling.errors import FitlingError, check_count, suggest
 from fitling.files import model_file
 from fitling.files.atomic import PathLike
-from fitling.files.cells import label_of
+from fitling.files.names import find_name
 from fitling.files.records import Record, checked
-from fitling.files.tables import find_column
 from fitling.forecasts.backtest import Backtest, look_ahead
 from fitling.forecasts.series_model import Choices, Series, SeriesModel, TooShort
 from fitling.forecasts.series_table import SeriesTable, prefix, series_frame
@@ -133,20 +133,22 @@ class Forecaster(HoldsFunctions):
         table, parts = self.table, []
         if future is not None and not table.known:
             raise FitlingError("future is for known columns, but this forecaster has none.")
-        futures = {} if future is None else table.by_label(series_frame(future))
+        future = None if future is None else series_frame(future)
+        rows = {} if future is None else table.rows_by_group(future, list(self._models))
+        futures = {group: future.iloc[own] for group, own in rows.items()}
         for group, model in self._models.items():
-            own = futures.get(label_of(group), futures.get(None))
+            own = futures.get(group, futures.get(None))
             found = model.forecast(horizon, table.coming(group, model.series, horizon, own), level)
-            times = table.timeline.times(model.series.next_step + np.arange(horizon))
+            times = table.times(model.series.next_step + np.arange(horizon))
             parts.append(table.labelled(group, time=times, **found._asdict()))
         return pd.concat(parts, ignore_index=True)
 
-    def predict_rows(self, future: pd.DataFrame) -> dict[str, Array]:
-        """The forecast and its 90% interval for each row of a table of coming times."""
+    def predict_rows(self, future: pd.DataFrame, level: float) -> dict[str, Array]:
+        """The forecast and its interval for each row of a table of coming times."""
         table, found = self.table, np.empty((3, len(future)))
         if table.by:
-            find_column(table.by, list(future.columns), by_position=False)
-        for label, rows in table.rows_by_group(future).items():
+            find_name(table.by, list(future.columns), by_position=False)
+        for label, rows in table.rows_by_group(future, list(self._models)).items():
             group, own = self._group_named(label), future.iloc[rows]
             series = self._models[group].series
             if (ahead := table.steps_ahead(series, own)).min() < 0:
@@ -155,16 +157,20 @@ class Forecaster(HoldsFunctions):
                     f"{table.shown(series.next_step)} on. To start from new data, run `fitling "
                     "forecast` on them."
                 )
-            self._check(horizon := int(ahead.max()) + 1, 0.9)
+            self._check(horizon := int(ahead.max()) + 1, level)
             known = table.coming(group, series, horizon, own)
-            found[:, rows] = np.array(self._models[group].forecast(horizon, known, 0.9))[:, ahead]
+            found[:, rows] = np.array(self._models[group].forecast(horizon, known, level))[:, ahead]
         return dict(zip(("prediction", "lower", "upper"), found, strict=True))
 
     def _group_named(self, name: Hashable) -> Hashable:
-        groups = {label_of(group): group for group in self._models}
-        if label_of(name) not in groups:
-            raise FitlingError(f"There is no series {name!r}. {suggest(str(name), groups)}")
-        return groups[label_of(name)]
+        if name in self._models:
+            return name
+        groups = list(self._models)
+        if not (code := codes_among([name], groups)[0]):
+            raise FitlingError(
+                f"There is no series {name!r}. {suggest(str(name), map(str, groups))}"
+            )
+        return groups[code - 1]
 
     @property
     def engine(self) -> str:
@@ -193,7 +199,7 @@ class Forecaster(HoldsFunctions):
         outcomes = self._map(work, [cut[1:] for cut in cuts], client)
         for (group, series, count), found in zip(cuts, outcomes, strict=True):
             if found:
-                times = table.timeline.times(series.first_step + count + np.arange(-1, horizon))
+                times = table.times(series.first_step + count + np.arange(-1, horizon))
                 parts.append(table.labelled(group, origin=times[0], time=times[1:], **found))
         if not parts:
             raise TooShort(f"The series is too short for a backtest over {horizon} steps.")
@@ -221,9 +227,11 @@ class Forecaster(HoldsFunctions):
         runs = [] if earlier is None else [run for _, run in own(earlier).groupby("origin")]
         series = self._models[group].series
         actual = series.values[-max(6 * horizon, 60, 3 * sum(map(len, runs)) // 2) :]
-        times = self.table.timeline.times(series.next_step + np.arange(-len(actual), 0))
-        name = self.table.target + f" ({group})" * bool(self.table.by)
-        return plots.forecast(ax, {"time": times, "actual": actual}, own(coming), runs, level, name)
+        times = self.table.times(series.next_step + np.arange(-len(actual), 0))
+        name = self.table.meanings[self.table.target].label + f" ({group})" * bool(self.table.by)
+        return plots.forecast(
+            ax, pd.DataFrame({"time": times, "actual": actual}), own(coming), runs, level, name
+        )
 
     def report(
         self,
@@ -278,7 +286,7 @@ class Forecaster(HoldsFunctions):
             forecaster._models[checked("group", group, str | float | None)] = model
         # What would fail later fails here, where it is known that the file is at fault.
         steps = [model.series.next_step for model in forecaster._models.values()]
-        forecaster.table.timeline.times(np.array([max(steps)]))
+        forecaster.table.times(np.array([max(steps)]))
         repr(forecaster)
         return forecaster
 

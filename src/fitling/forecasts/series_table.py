@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fitling.data.encoding import UNKNOWN, category_codes
-from fitling.data.frames import as_frame, column, finite_numbers
+from fitling.data.columns import Column
+from fitling.data.frames import as_frame, column
+from fitling.data.meaning import Meaning
 from fitling.errors import FitlingError
-from fitling.files.cells import Column, label_of
+from fitling.files.names import find_name, name_key
 from fitling.files.records import Record, built
-from fitling.files.tables import find_column, name_key
 from fitling.forecasts.series_model import Series
 from fitling.forecasts.timeline import Timeline, shown
 from fitling.graph.node import Array
@@ -35,11 +35,9 @@ class SeriesTable:
     target: str
     known: list[str]
     by: str | None
-    levels: dict[str, list[str]]
-    """The values of each known column that is a category."""
-    day_first: bool | None
+    meanings: dict[str, Meaning]
+    """Of the time, the target and the known columns."""
     timeline: Timeline
-    in_utc: bool = False
 
     @classmethod
     def of(
@@ -51,32 +49,37 @@ class SeriesTable:
         by: str | None,
     ) -> SeriesTable:
         names = list(frame.columns)
-        time, by = (None if name is None else find_column(str(name), names) for name in (time, by))
+        time, by = (None if name is None else find_name(str(name), names) for name in (time, by))
         time = time or _time_column(frame, but=[target, by, *known])
         if target is None and len(names) != 1 + bool(time):
             raise FitlingError(f"Name the column to forecast with target=, from {names[:20]}.")
         target = next(name for name in names if name != time) if target is None else target
-        target, *known = (find_column(str(name), names) for name in (target, *known))
+        target, *known = (find_name(str(name), names) for name in (target, *known))
         if target in (*known, time, by):
             raise FitlingError(
                 f"{target!r} is the target, so it cannot also be known, or be the time or the "
                 "group."
             )
-        categories = [c for name in known if (c := column(frame, name)).kind() == "category"]
-        levels = {cells.name: sorted(set(cells.labels()) - {None}) for cells in categories}
-        day_first = column(frame, time).day_first() if time else None
-        table = cls(time, target, known, by, levels, day_first, Timeline("number", 0, 1))
-        if not time:
-            return table
-        in_utc = column(frame, time).has_shifting_clock()
-        return replace(table, timeline=Timeline.of(table._times(frame)), in_utc=in_utc)
+        meanings = {name: _meaning_of(column(frame, name)) for name in known}
+        is_timed = column(frame, target).kind in ("time", "duration")
+        meanings[target] = column(frame, target).meaning("duration" if is_timed else "number")
+        if time:
+            cells = column(frame, time)
+            meanings[time] = cells.as_an_axis("date" if cells.kind == "category" else None)
+        table = cls(time, target, known, by, meanings, Timeline("number", 0, 1))
+        return replace(table, timeline=Timeline.of(table._times(frame))) if time else table
 
     def series_in(self, frame: pd.DataFrame) -> dict[Any, Series]:
-        cells = np.column_stack([finite_numbers(column(frame, self.target)), self._known_in(frame)])
+        targets = column(frame, self.target).numbers(self.meanings[self.target])
+        cells = np.column_stack([targets, self._known_in(frame)])
         steps, series = self._steps_in(frame), {}
         for group, rows in self.rows_by_group(frame).items():
             own = np.arange(len(rows)) if steps is None else steps[rows]
             self._refuse_repeats(group, own)
+            if self._kind == "time" and (np.diff(own) * self.timeline.stride < -43_200).any():
+                raise FitlingError(
+                    f"{prefix(group)}The times in {self.time!r} run past midnight. Give each its date."
+                )
             if not (observed := own[np.isfinite(cells[rows, 0])]).size:
                 raise FitlingError(f"{prefix(group)}The column {self.target!r} holds no values.")
             first = int(observed.min())
@@ -86,21 +89,16 @@ class SeriesTable:
             series[group] = Series(first, values, grid[:, 1:].copy())
         return series
 
-    def rows_by_group(self, frame: pd.DataFrame) -> dict[Any, Array]:
+    def rows_by_group(self, frame: pd.DataFrame, groups: Sequence[Any] = ()) -> dict[Any, Array]:
+        """A label that spells one of the known `groups` another way is taken as that one."""
         if not self.by or not _has_column(frame, self.by):
             return {None: np.arange(len(frame))}
         cells = column(frame, self.by)
-        labels = _without_gaps(cells, cells.labels())
-        codes, groups = pd.factorize(cells.series.to_numpy() if cells.is_numeric else labels)
-        if groups.dtype.kind == "f" and not (groups % 1).any():
-            groups = groups.astype(np.int64)
+        labels, known = cells.groups(), cells.codes(groups)[0]
+        labels[known > 0] = np.array(groups, object)[known[known > 0] - 1]
+        codes, found = pd.factorize(_without_gaps(cells, labels))
         rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-        return dict(zip(groups.tolist(), rows, strict=True))
-
-    def by_label(self, future: pd.DataFrame) -> dict[str | None, pd.DataFrame]:
-        """The rows for each group, by a spelling that is alike in all tables."""
-        rows = self.rows_by_group(future)
-        return {None if g is None else label_of(g): future.iloc[own] for g, own in rows.items()}
+        return dict(zip(found.tolist(), rows, strict=True))
 
     def steps_ahead(self, series: Series, future: pd.DataFrame) -> Array:
         """For each row, 0 if it is the series' next step. Rows with no time follow in order."""
@@ -129,21 +127,34 @@ class SeriesTable:
 
     def labelled(self, group: Any, **columns: Any) -> pd.DataFrame:
         """A result's rows for one series, with its group first where there are groups."""
-        if self.in_utc and "time" in columns:
-            columns["time"] = pd.to_datetime(columns["time"], utc=True)
         if self.by:
             columns = {self.by + "_" * (self.by in columns): group, **columns}
         return pd.DataFrame(columns)
 
+    def times(self, steps: Array) -> Any:
+        """As the table had them: in their zone, or as lengths of time."""
+        times, meaning = self.timeline.times(steps), self.meanings.get(self.time or "")
+        if self._kind in ("time", "duration"):
+            return pd.to_timedelta(times, "s")
+        if meaning and meaning.in_utc:
+            return pd.to_datetime(times, utc=True).tz_convert(meaning.zone)
+        return times
+
+    @property
+    def _kind(self) -> str:
+        return self.meanings[self.time].kind if self.time else "number"
+
     def shown(self, step: int) -> str:
-        return shown(self.timeline.times(np.array([step]))[0])
+        return shown(self.times(np.array([step]))[0])
 
     def _times(self, frame: pd.DataFrame) -> Array:
         assert self.time
-        cells = column(frame, self.time, self.day_first)
-        if cells.kind() != "number":
-            return _without_gaps(cells, cells.dates(in_utc_if_hourly=True))
-        numbers = _without_gaps(cells, finite_numbers(cells))
+        cells, meaning = column(frame, self.time), self.meanings[self.time]
+        # Dates may be written as numbers, such as 20240131, in one table and not in the next.
+        if cells.kind == "date" or (meaning.kind == "date" and cells.kind != "number"):
+            return _without_gaps(cells, cells.dates(meaning))
+        meaning = replace(meaning, kind="number") if meaning.kind == "date" else meaning
+        numbers = _without_gaps(cells, cells.numbers(meaning))
         for spelling, year_place in (("%Y%m%d", 10_000), ("%Y%m", 100)):
             if (abs(numbers // year_place - 2000) < 200).all() and not (numbers % 1).any():
                 digits = numbers.astype(np.int64).astype(str)
@@ -159,18 +170,18 @@ class SeriesTable:
     def _known_in(self, frame: pd.DataFrame) -> Array:
         parts = [np.empty((len(frame), 0))]
         for name in self.known:
-            if name in self.levels:
-                labels, levels = column(frame, name).labels(), self.levels[name]
-                codes, is_empty = category_codes(labels, levels), pd.isna(labels)
-                if (is_new := (codes == UNKNOWN) & ~is_empty).any():
+            cells, meaning = column(frame, name), self.meanings[name]
+            if meaning.kind == "category":
+                codes, is_new = cells.codes(meaning.levels)
+                if is_new.any():
                     raise FitlingError(
-                        f"The column {name!r} holds {labels[is_new][0]!r}, whose effect is not "
-                        f"known: the past has only {levels[:20]}."
+                        f"The column {name!r} holds {cells.labels()[is_new][0]!r}, whose effect is "
+                        f"not known: the past has only {meaning.levels[:20]}."
                     )
-                is_level = codes[:, None] == 1 + np.arange(len(levels))
-                parts.append(np.where(is_empty[:, None], np.nan, is_level))
+                is_level = codes[:, None] == 1 + np.arange(len(meaning.levels))
+                parts.append(np.where(codes[:, None] == 0, np.nan, is_level))
             else:
-                parts.append(finite_numbers(column(frame, name))[:, None])
+                parts.append(cells.numbers(meaning)[:, None])
         return np.hstack(parts)
 
     def _refuse_repeats(self, group: Any, steps: Array) -> None:
@@ -187,7 +198,13 @@ class SeriesTable:
 
     @classmethod
     def from_record(cls, record: Record) -> SeriesTable:
-        return built(cls, record, timeline=built(Timeline, record["timeline"]))
+        meanings = {name: built(Meaning, one) for name, one in record["meanings"].items()}
+        return built(cls, record, meanings=meanings, timeline=built(Timeline, record["timeline"]))
+
+
+def _meaning_of(known: Column) -> Meaning:
+    levels = sorted(set(known.labels()) - {None}) if known.kind == "category" else []
+    return replace(known.as_an_axis(), levels=levels)
 
 
 def series_frame(table: Any) -> pd.DataFrame:
@@ -201,7 +218,7 @@ def series_frame(table: Any) -> pd.DataFrame:
 def _time_column(frame: pd.DataFrame, but: Sequence[str | None]) -> str | None:
     taken = {name_key(str(name)) for name in but if name is not None}
     names = [name for name in frame.columns if name_key(name) not in taken]
-    dated = [name for name in names if column(frame, name).kind() == "date"]
+    dated = [name for name in names if column(frame, name).kind == "date"]
     if len(dated) > 1:
         raise FitlingError(f"Several columns hold dates: {dated}. Choose one with time (--time).")
     named = [name for name in names if name.casefold() in _NAMES_OF_TIME]
@@ -214,9 +231,5 @@ def _has_column(frame: pd.DataFrame, name: str) -> bool:
 
 
 def _without_gaps(cells: Column, values: Array) -> Array:
-    if (is_missing := pd.isna(values)).any():
-        row = cells.series.index[np.argmax(is_missing)]
-        raise FitlingError(
-            f"In row {row}, the column {cells.name!r} is empty. Fill it, or drop the row."
-        )
+    cells.refuse(pd.isna(values), "is empty. Fill it, or drop the row")
     return values

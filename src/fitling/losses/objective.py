@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitling.data.examples import by_name, check_indexes
+from fitling.data.examples import check_indexes
 from fitling.data.rows import Data
 from fitling.engines import Hardware
 from fitling.errors import FitlingError
@@ -74,7 +74,7 @@ def problem_of(
     if isinstance(function, Objective):
         recipe = Recipe.of(function.model, function.x, theta)
         check_indexes({"x": function.x, "y": function.y, "weights": function.weights})
-        x = by_name(function.x, recipe.columns)
+        x = recipe.inputs_in(function.x)
         data = Data.of(recipe.dtype, x, function.y, function.weights)
         start = recipe.start(data.x.shape[1:], theta)
         return DataProblem.of(recipe.traced(data.x.shape[1:], start), function.loss, data), start

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from fitling.errors import FitlingError, suggest
+from fitling.files.names import name_key
 from fitling.graph import transcendental
 from fitling.graph.traced import Tensor, apply, lift
 from fitling.models.activations import hard_sigmoid, relu, sigmoid
@@ -150,20 +151,30 @@ class Formula:
         terms = [self._parsed(operand, depth + 1) for operand in operands]
         return lambda values, constant: function(*[term(values, constant) for term in terms])
 
-    def inputs_among(self, columns: Sequence[str], declared: Sequence[str] = ()) -> list[str]:
-        """The names that are columns. A near miss is refused, unless declared a parameter."""
-        for name in self.names:
-            if name in columns or name in declared or name == "pi":
-                continue
-            unused = [column for column in columns if column not in self.names]
+    def inputs_among(self, columns: Sequence[str], declared: Sequence[str] = ()) -> dict[str, str]:
+        """The column for each name that is one. A near miss is refused, unless it is declared."""
+        found = {column: column for column in columns if column in self.names}
+        others = [name for name in self.names if name not in (*found, *declared, "pi")]
+        alike = {
+            name: matches[0]
+            for name in others
+            if len(matches := [c for c in columns if name_key(c) == name_key(name)]) == 1
+            and matches[0] not in found
+        }
+        # Single letters are everyday parameter names: A beside a column a is no input.
+        found |= {name: c for name, c in alike.items() if len(name) > 1 or name.lower() in "xyz"}
+        found = found or (alike if len(alike) == 1 else {})
+        unused = [column for column in columns if column not in found.values()]
+        for name in (name for name in others if name not in found):
             if name in self._quoted:
                 raise FitlingError(f"No column is named {name!r}. {suggest(name, columns)}")
             if near := next((column for column in unused if _is_near_miss(name, column)), None):
                 raise FitlingError(
                     f"The formula's {name!r} is nearly the column {near!r}. Spell it as the column "
-                    "is spelt, or give it a starting value if it is a parameter."
+                    "is spelt, between backticks if it has spaces or signs, or give it a starting "
+                    "value if it is a parameter."
                 )
-        return [column for column in columns if column in self.names]
+        return dict(sorted(found.items(), key=lambda item: columns.index(item[1])))
 
     def bound_to(
         self, inputs: Sequence[str], is_table: bool
@@ -181,7 +192,6 @@ class Formula:
 
 def _is_near_miss(name: str, column: str) -> bool:
     a, b = (re.sub(r"[\W_]", "", text).casefold() for text in (name, column))
-    # Single letters are everyday parameter names: A beside a column a is no slip.
     return len(a) > 1 and (
         a == b or (len(a) > 2 and difflib.SequenceMatcher(a=a, b=b).ratio() >= 0.75)
     )

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitling.data.examples import column_names
+from fitling.data.examples import Table, column_names
+from fitling.data.inputs import by_name, meanings_of
+from fitling.data.meaning import Meaning
 from fitling.errors import FitlingError
 from fitling.graph.elementwise import cast
 from fitling.graph.node import FLOAT32, FLOAT64, Array, DType, Node, Shape, placeholder, substitute
@@ -43,6 +45,13 @@ class Model:
     columns: tuple[str, ...] | None = None
     """The table columns that make up x, where it came from a table."""
     name: str = "a model"
+    meanings: tuple[Meaning, ...] = ()
+    """Those of the inputs that came as more than plain numbers."""
+
+    @property
+    def x_label(self) -> str:
+        """For the axis of a model with one input."""
+        return self.meanings[0].label if self.meanings else (self.columns or ("x",))[0]
 
     def with_outputs(self, change: Callable[[Node], Node]) -> Model:
         return replace(
@@ -67,10 +76,29 @@ class Recipe:
     names: Sequence[str] | None = None
     """A formula's parameters. A function or a block names its own."""
     text: str | None = None
+    meanings: tuple[Meaning, ...] = ()
 
     @classmethod
     def of(
-        cls, model: ModelLike, x: ArrayLike, theta: Theta, declared: Sequence[str] = ()
+        cls,
+        model: ModelLike,
+        x: Table,
+        theta: Theta,
+        declared: Sequence[str] = (),
+        by: object = None,
+    ) -> Recipe:
+        """A column that is named `by` holds groups, and is an input only if a formula says so."""
+        recipe = cls._of_model(model, x, theta, declared)
+        if isinstance(by, str) and recipe.text is None and recipe.columns:
+            recipe = replace(recipe, columns=tuple(name for name in recipe.columns if name != by))
+        return replace(recipe, meanings=meanings_of(x, recipe.columns))
+
+    def inputs_in(self, x: Table) -> Table:
+        return by_name(x, self.columns, self.meanings)
+
+    @classmethod
+    def _of_model(
+        cls, model: ModelLike, x: ArrayLike, theta: Theta, declared: Sequence[str]
     ) -> Recipe:
         columns = column_names(x)
         named = [*declared, *(theta if isinstance(theta, Mapping) else ())]
@@ -87,7 +115,8 @@ class Recipe:
         cls, formula: Formula, x: ArrayLike, columns: Sequence[str] | None, declared: Sequence[str]
     ) -> Recipe:
         own_name = getattr(x, "name", None)
-        lone = [own_name] if own_name in formula.names else ["x"]
+        is_used = own_name in formula.names
+        lone = [str(own_name)] if is_used else ["x"]
         inputs = formula.inputs_among(lone if columns is None else columns, declared)
         if not inputs:
             raise FitlingError(
@@ -98,10 +127,9 @@ class Recipe:
                     else f"the columns are {list(columns)}."
                 )
             )
-        function, names = formula.bound_to(inputs, is_table=columns is not None)
-        return cls(
-            function, None if columns is None else tuple(inputs), FLOAT64, names, formula.text
-        )
+        function, names = formula.bound_to(list(inputs), is_table=columns is not None)
+        used = None if columns is None else tuple(inputs.values())
+        return cls(function, used, FLOAT64, names, formula.text)
 
     @property
     def is_block(self) -> bool:
@@ -145,6 +173,7 @@ class Recipe:
             training_output,
             self.columns,
             name.replace("<lambda>", "a function"),
+            self.meanings,
         )
 
     def _in_training(self, *arguments: Any) -> Any:

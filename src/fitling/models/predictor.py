@@ -8,11 +8,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitling.data.examples import as_numbers, by_name
+from fitling.data.examples import as_numbers
+from fitling.data.inputs import by_name
+from fitling.data.meaning import Meaning
 from fitling.engines import Hardware
 from fitling.engines.rowwise import Rowwise
 from fitling.errors import FitlingError
-from fitling.files.records import Record
+from fitling.files.records import Record, built
 from fitling.graph import serial
 from fitling.graph.node import Array, placeholder
 from fitling.graph.views import squeezed
@@ -38,8 +40,8 @@ class Predictor:
     def rows_of(self, x: ArrayLike) -> tuple[Array, bool]:
         """x as rows of examples, and whether it was one example with no axis of rows."""
         wanted = self.model.x
-        if type(x) is not np.ndarray:
-            x = by_name(x, self.model.columns)
+        if type(x) is not np.ndarray or self.model.meanings:
+            x = by_name(x, self.model.columns, self.model.meanings)
         rows = as_numbers(x, "x", wanted.dtype)
         if rows.ndim and rows.shape[1:] == wanted.shape:
             return rows, False
@@ -63,6 +65,7 @@ class Predictor:
             "theta": theta,
             "columns": model.columns and list(model.columns),
             "name": model.name,
+            **({"meanings": list(map(vars, model.meanings))} if model.meanings else {}),
         }
 
     @classmethod
@@ -79,8 +82,9 @@ class Predictor:
         ):
             raise FitlingError("the graph does not map an example to numbers")
         columns = None if record["columns"] is None else tuple(map(str, record["columns"]))
+        meanings = tuple(built(Meaning, meaning) for meaning in record.get("meanings", ()))
         return cls(
-            Model(x, parameters, output, output, columns, str(record["name"])),
+            Model(x, parameters, output, output, columns, str(record["name"]), meanings),
             theta,
             hardware or Hardware(),
         )

@@ -7,13 +7,28 @@ from typing import Any
 
 import numpy as np
 
-_MOST_INPUTS = 200
+_BLOCKS, _BLOCKS_KEPT = 64, 24
 
 
 def importances(error_of: Callable[[Any], float], x: Any, names: Sequence[str]) -> dict[str, float]:
-    """Columns of x that share a name are shuffled together."""
-    usual, order, rises = error_of(x), np.random.default_rng(0).permutation(len(x)), {}
-    for name in list(dict.fromkeys(names))[:_MOST_INPUTS]:
-        shuffled = np.where([own == name for own in names], x[order], x)
-        rises[name] = error_of(shuffled) - usual
-    return rises
+    """Columns of x that share a name are shuffled together.
+
+    Very many names are shuffled in blocks, and the blocks that matter most are halved in turn.
+    """
+    usual, shuffled = error_of(x), x[np.random.default_rng(0).permutation(len(x))]
+    distinct, owners = np.unique(names, return_inverse=True)
+    blocks, changed = (
+        np.array_split(np.arange(len(distinct)), min(len(distinct), _BLOCKS)),
+        x.copy(),
+    )
+
+    def rise(block: Any) -> float:
+        columns = np.isin(owners, block)
+        changed[:, columns] = shuffled[:, columns]
+        error, changed[:, columns] = error_of(changed), x[:, columns]
+        return error - usual
+
+    while any(len(block) > 1 for block in blocks):
+        kept = sorted(blocks, key=rise)[-_BLOCKS_KEPT:]
+        blocks = [half for block in kept for half in np.array_split(block, 2) if len(half)]
+    return {str(distinct[block[0]]): rise(block) for block in blocks}

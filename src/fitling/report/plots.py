@@ -10,7 +10,7 @@ import numpy as np
 
 from fitling.report.text import printable
 
-_DATA, _MODEL, _SECOND, _FAINT = "#33608c", "#d9572b", "#2f9077", "#8a94a0"
+DATA, MODEL, SECOND, FAINT = "#33608c", "#d9572b", "#2f9077", "#8a94a0"
 _MOST_POINTS, _MOST_BARS, _MOST_CLASSES, _MOST_LABEL_CHARACTERS = 3000, 20, 30, 40
 
 
@@ -22,7 +22,7 @@ def literal(text: object) -> str:
     ).replace("$", r"\$")
 
 
-def _axes(ax: Any, x_name: object = "", y_name: object = "") -> Any:
+def axes(ax: Any, x_name: object = "", y_name: object = "") -> Any:
     if ax is None:
         from matplotlib import pyplot
 
@@ -30,6 +30,12 @@ def _axes(ax: Any, x_name: object = "", y_name: object = "") -> Any:
     ax.set(xlabel=literal(x_name), ylabel=literal(y_name))
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def show_dates(ax: Any, zone: Any = None) -> None:
+    from matplotlib.dates import ConciseDateFormatter
+
+    ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator(), zone))
 
 
 def _dots(ax: Any, x: Any, y: Any, **style: Any) -> None:
@@ -46,7 +52,7 @@ def _dots(ax: Any, x: Any, y: Any, **style: Any) -> None:
         **{
             "s": 8 if is_crowded else 22,
             "alpha": 0.4 if is_crowded else 0.85,
-            "color": _DATA,
+            "color": DATA,
             "linewidths": 0,
             **style,
         },
@@ -62,12 +68,12 @@ def curve(
     band: Any = None,
     names: Sequence[str] = ("x", "y"),
 ) -> Any:
-    ax = _axes(ax, *names)
+    ax = axes(ax, *names)
     _dots(ax, x, y, label="data")
-    ax.plot(grid, fitted, color=_MODEL, label="fit")
+    ax.plot(grid, fitted, color=MODEL, label="fit")
     if band is not None and np.isfinite(band).all():
         limits = ax.get_ylim()
-        ax.fill_between(grid, *band, color=_MODEL, alpha=0.18, linewidth=0, label="95% band")
+        ax.fill_between(grid, *band, color=MODEL, alpha=0.18, linewidth=0, label="95% band")
         ax.set_ylim(
             np.clip(ax.get_ylim(), limits[0] - np.ptp(limits) / 3, limits[1] + np.ptp(limits) / 3)
         )
@@ -81,7 +87,7 @@ def terms(ax: Any, grid: Any, parts: Any) -> Any:
         ax.plot(
             grid,
             part,
-            color=_SECOND,
+            color=SECOND,
             linewidth=1,
             alpha=0.7,
             label=None if k else "terms that add up to it",
@@ -92,24 +98,24 @@ def terms(ax: Any, grid: Any, parts: Any) -> Any:
 
 
 def residuals(ax: Any, x: Any, errors: Any, x_name: str) -> Any:
-    ax = _axes(ax, x_name, "actual − predicted")
+    ax = axes(ax, x_name, "actual − predicted")
     _dots(ax, x, errors)
-    ax.axhline(0, color=_MODEL, linewidth=1)
+    ax.axhline(0, color=MODEL, linewidth=1)
     return ax
 
 
 def actual(ax: Any, y: Any, predicted: Any, name: str = "y") -> Any:
-    ax = _axes(ax, f"actual {name}", "predicted")
+    ax = axes(ax, f"actual {name}", "predicted")
     _dots(ax, y, predicted)
-    ax.plot(*[[np.min(y), np.max(y)]] * 2, color=_MODEL, linewidth=1)
+    ax.plot(*[[np.min(y), np.max(y)]] * 2, color=MODEL, linewidth=1)
     return ax
 
 
 def losses(ax: Any, history: Mapping[str, Any], name: str, by: str = "epoch") -> Any:
-    ax, drawn = _axes(ax, by, name), []
+    ax, drawn = axes(ax, by, name), []
     for column, label, colour in (
-        ("loss", "training", _DATA),
-        ("validation", "validation", _MODEL),
+        ("loss", "training", DATA),
+        ("validation", "validation", MODEL),
     ):
         if (known := np.flatnonzero(np.isfinite(history[column]))).size:
             known = known[:: -(-len(known) // _MOST_POINTS)]
@@ -131,7 +137,7 @@ def losses(ax: Any, history: Mapping[str, Any], name: str, by: str = "epoch") ->
 
 
 def confusion(ax: Any, y: Any, predicted: Any, classes: Any) -> Any:
-    ax, y = _axes(ax, "predicted", "actual"), np.ravel(y).astype(int)
+    ax, y = axes(ax, "predicted", "actual"), np.ravel(y).astype(int)
     shown = np.sort(
         np.argsort(-np.bincount(y, minlength=len(classes)), kind="stable")[:_MOST_CLASSES]
     )
@@ -162,21 +168,21 @@ def confusion(ax: Any, y: Any, predicted: Any, classes: Any) -> Any:
 
 
 def importance(ax: Any, rises: Mapping[str, float], metric: str) -> Any:
-    ax, names = _axes(ax), sorted(rises, key=rises.__getitem__)[-_MOST_BARS:]
+    ax, names = axes(ax), sorted(rises, key=rises.__getitem__)[-_MOST_BARS:]
     ax.set_xlabel(f"rise in {metric} when it is shuffled")
-    ax.barh(range(len(names)), [rises[name] for name in names], color=_DATA)
+    ax.barh(range(len(names)), [rises[name] for name in names], color=DATA)
     ax.set_yticks(range(len(names)), list(map(literal, names)))
     return ax
 
 
 def loss_along(ax: Any, name: str, grid: Any, heights: Any, path: Any, path_heights: Any) -> Any:
-    ax = _axes(ax, name, "loss")
-    ax.plot(grid, heights, color=_DATA)
+    ax = axes(ax, name, "loss")
+    ax.plot(grid, heights, color=DATA)
     return _path(ax, path, path_heights)
 
 
 def surface(ax: Any, names: Sequence[str], grids: Sequence[Any], heights: Any, path: Any) -> Any:
-    ax, finite = _axes(ax, *names), heights[np.isfinite(heights)]
+    ax, finite = axes(ax, *names), heights[np.isfinite(heights)]
     # Levels that crowd near the lowest point show the valley's floor as well as its walls.
     levels = finite.min() + (np.ptp(finite) or 1) * np.linspace(0, 1, 16) ** 3
     filled = ax.contourf(*grids, heights, levels, colors=_shades(len(levels) - 1))
@@ -192,15 +198,15 @@ def _shades(count: int) -> Any:
 
 def _path(ax: Any, x: Any, y: Any) -> Any:
     if len(x) > 1:
-        ax.plot(x, y, color=_MODEL, marker="o", markersize=3, linewidth=1, label="path of the fit")
-    ax.plot(x[-1:], y[-1:], "*", color=_MODEL, markersize=14, markeredgecolor="white", label="θ")
+        ax.plot(x, y, color=MODEL, marker="o", markersize=3, linewidth=1, label="path of the fit")
+    ax.plot(x[-1:], y[-1:], "*", color=MODEL, markersize=14, markeredgecolor="white", label="θ")
     ax.legend()
     return ax
 
 
 def grid(ax: Any, titles: Sequence[object]) -> tuple[Any, list[Any]]:
     """A small axes for each title, within one."""
-    ax, columns = _axes(ax), math.ceil(math.sqrt(len(titles)))
+    ax, columns = axes(ax), math.ceil(math.sqrt(len(titles)))
     ax.set_axis_off()
     rows, cells = -(-len(titles) // columns), []
     for k, title in enumerate(titles):
@@ -214,23 +220,26 @@ def grid(ax: Any, titles: Sequence[object]) -> tuple[Any, list[Any]]:
         )
         cell.set_title(literal(title), fontsize=8, pad=2)
         cell.tick_params(labelsize=6, length=2, pad=1)
-        cells.append(_axes(cell))
+        cells.append(axes(cell))
     return ax, cells
 
 
 def small_curve(ax: Any, x: Any, y: Any, grid: Any, fitted: Any) -> None:
     _dots(ax, x, y, s=5)
-    ax.plot(grid, fitted, color=_MODEL, linewidth=1)
+    ax.plot(grid, fitted, color=MODEL, linewidth=1)
 
 
 def forecast(
     ax: Any, past: Any, coming: Any, backtests: Sequence[Any], level: float, name: str
 ) -> Any:
-    ax = _axes(ax, "", name)
+    ax = axes(ax, "seconds" * (past["time"].dtype.kind == "m"), name)
+    if ax.get_xlabel():
+        tables = (past, coming, *backtests)
+        past, coming, *backtests = (t.assign(time=t["time"].dt.total_seconds()) for t in tables)
     ax.plot(
         past["time"],
         past["actual"],
-        color=_DATA,
+        color=DATA,
         label="actual",
         marker=".",
         markersize=3,
@@ -240,23 +249,21 @@ def forecast(
         ax.plot(
             run["time"],
             run["forecast"],
-            color=_SECOND,
+            color=SECOND,
             marker="." * (len(run) == 1),
             label=None if k else "backtest",
         )
-    ax.plot(coming["time"], coming["forecast"], color=_MODEL, marker=".", label="forecast")
+    ax.plot(coming["time"], coming["forecast"], color=MODEL, marker=".", label="forecast")
     ax.fill_between(
         coming["time"],
         coming["lower"],
         coming["upper"],
-        color=_MODEL,
+        color=MODEL,
         alpha=0.18,
         linewidth=0,
         label=f"{level:.0%} interval",
     )
     if past["time"].dtype.kind == "M":
-        from matplotlib.dates import ConciseDateFormatter
-
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        show_dates(ax, past["time"].dt.tz)
     ax.legend(frameon=False)
     return ax

@@ -26,7 +26,8 @@ def export(model: Any, path: PathLike) -> None:
     """Writes a fit, a Regressor or a Classifier as ONNX.
 
     A fit takes one input, x. A table model takes one for each column in use: float64 for numbers
-    (NaN for a gap) and for dates (days since 1970), and strings for categories.
+    (NaN for a gap), dates (days since 1970), times (seconds) and free text (its words' codes),
+    and strings for categories.
 
     Examples
     --------
@@ -60,6 +61,10 @@ def export(model: Any, path: PathLike) -> None:
     document = helper.make_model(graph, producer_name="fitling", **versions)
     about = {"classes": model.classes_.tolist()} if is_classifier else {}
     about |= {"columns": predictor.model.columns}
+    meanings = predictor.model.meanings if isinstance(model, Fit) else model.model_.encoding.sources
+    about["measures"] = {m.name: m.measure for m in meanings if m.measure}
+    about["zones"] = {m.name: m.zone for m in meanings if m.zone}
+    about["buckets"] = {m.name: m.buckets for m in meanings if m.buckets}
     helper.set_model_props(document, {key: json.dumps(v) for key, v in about.items() if v})
     checker.check_model(document)
     with replacing(path) as temporary:
@@ -81,8 +86,11 @@ def _columns(encoding: Encoding, writer: Writer) -> tuple[list[Any], Node]:
         raise FitlingError("This model uses no column, so there is nothing to export.")
     inputs, features = [], list[Any]()
     for source in encoding.sources:
-        cell = placeholder(f"column {source.name}", (), FLOAT64, per_example=True)
-        inputs.append(_described(source.name, object if source.kind == "category" else FLOAT64, ()))
+        shape = (source.words,) if source.kind == "text" else ()
+        cell = placeholder(f"column {source.name}", shape, FLOAT64, per_example=True)
+        inputs.append(
+            _described(source.name, object if source.kind == "category" else FLOAT64, shape)
+        )
         writer.names[cell] = source.name
         if source.kind == "category":
             codes = {level: code for code, level in enumerate(source.levels, 1)}
@@ -94,5 +102,5 @@ def _columns(encoding: Encoding, writer: Writer) -> tuple[list[Any], Node]:
             encoded = writer.operator("LabelEncoder", source.name, **settings)
             writer.names[cell] = writer.cast(encoded, FLOAT64)
         features += date_features(Traced(cell)) if source.kind == "date" else [Traced(cell)]
-    row: Any = np.stack(features)
+    row: Any = np.concatenate([feature.reshape(-1) for feature in features])
     return inputs, row.node

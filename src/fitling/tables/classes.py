@@ -22,12 +22,16 @@ def classes_in(labels: Array) -> Array:
         raise FitlingError(
             f"The target has only one class, {classes.tolist()}, so there is nothing to tell apart."
         )
-    if len(classes) > MOST_CLASSES:
-        raise FitlingError(
-            f"The target has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Is it "
-            "the right column?"
-        )
+    check_class_count(len(classes))
     return classes
+
+
+def check_class_count(count: int) -> None:
+    if count > MOST_CLASSES:
+        raise FitlingError(
+            f"The target has {count:,} classes, and the limit is {MOST_CLASSES:,}. Is it the right "
+            "column?"
+        )
 
 
 def codes_of(labels: Array, classes: Array) -> Array:

@@ -25,10 +25,13 @@ from fitling.solve.path import solve
 from fitling.solve.request import Request, Stream, Tuning
 from fitling.solve.runtime import Runtime
 from fitling.tables import network
+from fitling.tables.calibration import Calibration
 from fitling.tables.linear import Linear
 from fitling.tables.model import TableModel
+from fitling.tables.splits import folds
 
-_FEW_ROWS, _MANY_ROWS, _MOST_VALIDATION_ROWS, _FOLDS = 3000, 3_000_000, 10_000, 10
+_FEW_ROWS, _MANY_ROWS = 3000, 3_000_000
+_ROWS_FOR_KNOTS = 100_000
 _TUNING = Tuning(
     rate=1e-2,
     beta2=0.95,
@@ -42,7 +45,7 @@ _TUNING = Tuning(
     checks=40,
     averaging=0.7,
 )
-_FIRST_SIZES = {"ramp": 0.3, "table": 0.5}
+_FIRST_SIZES = {"ramp": 0.3, "table": 0.5, "words": 0.0}
 """Beside He's, so that the plain numbers lead at first."""
 
 
@@ -71,15 +74,16 @@ class Settings:
 
 
 class Trainer:
-    """`data.x` is the encoded matrix, in random order. `classes` is 0 for regression."""
+    """`data.x` is the encoded matrix, with its groups in random order. `classes` is 0 for regression."""
 
     def __init__(
         self, encoding: Encoding, data: Data, classes: int, settings: Settings, runtime: Runtime
     ) -> None:
         self.encoding, self.classes = encoding, classes
         self.settings, self.runtime = settings, runtime
-        self.columns, categories = data.x.shape[1], encoding.category_counts
-        self.numbers = network.Numbers.learn(data.x[:, : self.columns - len(categories)])
+        self.columns, codes = data.x.shape[1], encoding.codes
+        coded = codes[-1].place.stop if codes else 0
+        self.numbers = network.Numbers.learn(data.x[:, : self.columns - coded])
         self.loss = settings.loss or (cross_entropy_loss if classes else mse_loss)
         self.target_shape = (classes,) if classes else data.y.shape[1:]
         self.target = Standardizer.of(data.y)
@@ -90,9 +94,9 @@ class Trainer:
         self.data = self.prepared(data)
         usual = [] if settings.network else network.usual_widths(len(data))
         self.layers = list(settings.layers or usual)
-        knots = network.knots_of(self.data.x[:, : self.numbers.width])
+        knots = network.knots_of(self.data.sample(_ROWS_FOR_KNOTS).x[:, : self.numbers.width])
         body = settings.network or network.hidden_layers(self.layers, math.prod(self.target_shape))
-        self.network = stack(network.inputs(knots, categories), body)
+        self.network = stack(network.inputs(knots, codes), body)
 
     def prepared(self, data: Data) -> Data:
         """The rows as the networks take them. With the default loss, y is standardized too."""
@@ -110,27 +114,33 @@ class Trainer:
         return centre * np.exp(raw) if is_count else centre + deviation * raw
 
     def _finished(self, output: Tensor) -> Tensor:
+        return self._finished_rows(output.reshape(1, -1))[0]
+
+    def _finished_rows(self, outputs: Tensor) -> Tensor:
+        """The classes' chances, or predictions on the scale of y."""
         if self.classes:
-            return softmax(output if output.size > 1 else np.concatenate([[0], output.ravel()]))
-        output = output.reshape(self.target_shape)
-        return output if self.settings.loss else self.target.centre + self.target.deviation * output
+            logits = outputs.reshape(len(outputs), -1)
+            is_one_logit = logits.shape[1] == 1
+            return softmax(np.concatenate([0 * logits, logits], 1) if is_one_logit else logits)
+        outputs, target = outputs.reshape(-1, *self.target_shape), self.target
+        return outputs if self.settings.loss else target.centre + target.deviation * outputs
 
     def fit(
-        self, training: Data, held_out: Data | None, stream: Stream | None = None
+        self,
+        training: Data,
+        held_out: Data | None,
+        stream: Stream | None = None,
+        groups: Array | None = None,
     ) -> TableModel:
-        """On prepared rows. With none held out, each network holds out a fold of its own."""
+        """On prepared rows. With none held out, each network holds out groups or rows of its own."""
         settings, rows = self.settings, len(training) * (stream.pieces if stream else 1)
-        members = _FOLDS if rows < _FEW_ROWS else 4 if rows < _MANY_ROWS else 2
-        members = self.settings.members or members
+        members = settings.members or (10 if rows < _FEW_ROWS else 4 if rows < _MANY_ROWS else 2)
         has_folds = held_out is None and rows > 1
         checked = training if held_out is None else held_out
         spans, checked_spans = (np.array([[0, len(d)]] * members) for d in (training, checked))
         if has_folds:
-            # With the rows laid out twice, each member's share of them is one unbroken span.
-            fold = int(np.clip(rows // _FOLDS, 1, _MOST_VALIDATION_ROWS))
-            checked_spans[:, 0], checked_spans[:, 1] = np.arange(members) * fold % rows, fold
-            spans[:, 0], spans[:, 1] = checked_spans.sum(axis=1), rows - fold
-            training = checked = training[np.arange(rows + checked_spans[:, 0].max()) % rows]
+            spans, checked_spans = folds(np.arange(rows) if groups is None else groups, members)
+            training = checked = training[np.arange(spans.sum(axis=1).max()) % rows]
         recipe = Recipe(Block(self._output, self.network.shapes), None, FLOAT32)
         model = recipe.traced(training.x.shape[1:])
         problem = replace(DataProblem.of(model, self.loss, training), spans=spans)
@@ -144,11 +154,26 @@ class Trainer:
         request = replace(request, validation=validation, tuning=tuning, stream=stream)
         solution = solve(problem, {}, request, self.runtime).finished()
 
-        thetas, linear, share = problem.unflattened(solution.thetas), self._linear(self.data), 0.0
-        if not (self.settings.loss or self.settings.network):
-            share = self._share_of(
-                linear, problem if has_folds else None, validation, solution.thetas
-            )
+        thetas, linear = problem.unflattened(solution.thetas), self._linear(self.data)
+        # On many rows a linear model hardly overfits, so its own training rows judge it fairly.
+        is_fair = groups is None and rows >= max(_FEW_ROWS, 10 * linear.weights.size)
+        unseen = validation.of_groups(np.arange(members))
+        net = self._finished_rows(
+            unseen.predictions(solution.thetas, self.runtime.hardware).astype(float)
+        )
+        y, share = unseen.data.y, 0.0
+        if not (self.classes or settings.loss):
+            y = self.target.centre + self.target.deviation * y
+        if not (settings.loss or settings.network):
+            own = (problem.group(k).data for k in range(members))
+            linears = map(self._linear, own) if has_folds and not is_fair else [linear] * members
+            lines = [one.on_rows(unseen.group(k).data.x) for k, one in enumerate(linears)]
+            line = self._finished_rows(np.concatenate(lines))
+            share = self._share_of(net, line, y, unseen.data.weights)
+            net = (1 - share) * net + share * line
+        if not has_folds:
+            net, y = net.reshape(members, -1, *net.shape[1:]).mean(axis=0), y[: len(checked)]
+        calibration = Calibration.of(net, y, bool(self.classes)) if rows > 1 else None
 
         def blended(row: Tensor, *values: Tensor) -> Tensor:
             own = [values[k : k + len(names)] for k in range(0, len(values), len(names))]
@@ -163,7 +188,8 @@ class Trainer:
         description += f", blended with {share:.0%} of the linear model" * bool(share)
         alone = self._predictor(lambda row: self._finished(linear(row)), {})
         models = self._predictor(blended, theta), alone, np.asarray(self.constant)
-        return TableModel(self.encoding, *models, description, solution.engine, solution.history)
+        about = description, solution.engine, solution.history
+        return TableModel(self.encoding, *models, *about, calibration)
 
     def _predictor(self, function: Callable[..., Tensor], theta: dict[str, Array]) -> Predictor:
         recipe = Recipe(lambda row, *values: function(self.numbers(row), *values), None, FLOAT64)
@@ -171,27 +197,17 @@ class Trainer:
         return Predictor(model, theta, self.runtime.hardware)
 
     def _linear(self, data: Data) -> Linear:
-        return Linear.fit(data, self.encoding.category_counts, self.classes)
+        return Linear.fit(data, self.encoding.codes, self.classes)
 
-    def _share_of(
-        self, linear: Linear, folds: DataProblem | None, validation: DataProblem, thetas: Array
-    ) -> float:
+    def _share_of(self, net: Array, line: Array, y: Array, weights: Array | None) -> float:
         """The share of the linear model that does best on held-out rows."""
-        validation = validation.of_groups(np.arange(len(thetas)))
-        rows, net = validation.data, validation.predictions(thetas, self.runtime.hardware)
-        # On many rows a linear model hardly overfits, so its own training rows judge it fairly.
-        is_fair = not folds or len(self.data) >= max(_FEW_ROWS, 10 * linear.weights.size)
-        own_rows = (folds.group(k).data for k in range(len(thetas)) if folds)
-        linears = [linear] * len(thetas) if is_fair else map(self._linear, own_rows)
-        line = np.concatenate([one(validation.group(k).data.x) for k, one in enumerate(linears)])
-        net, y = net.reshape(line.shape), rows.y.reshape(len(rows), -1)
-        if self.classes:
-            truth = np.arange(len(rows)), rows.y.astype(int)
-            net, line = softmax(net)[truth], softmax(line)[truth]
 
         def loss(share: float) -> float:
             blend = (1 - share) * net + share * line
-            errors = -np.log(blend + 1e-12) if self.classes else np.mean((blend - y) ** 2, axis=1)
-            return float(np.average(errors, weights=rows.weights))
+            if self.classes:
+                errors = -np.log(blend[np.arange(len(y)), y.astype(int)] + 1e-12)
+            else:
+                errors = (((blend - y) * self.target.factor) ** 2).reshape(len(y), -1).mean(axis=1)
+            return float(np.average(errors, weights=weights))
 
         return min(np.linspace(0, 1, 11).tolist(), key=loss)

@@ -2,192 +2,194 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
-from fitling.data.frames import column, finite_numbers
+from fitling.data.frames import column
 from fitling.errors import FitlingError
-from fitling.files.cells import label_of
-from fitling.files.tables import TableFile, find_column
+from fitling.files.names import find_name
+from fitling.files.tables import CELLS_IN_A_PIECE, TableFile
 from fitling.graph.node import Array
-from fitling.tables.classes import classes_in, codes_of
-from fitling.tables.estimators import Classifier, Regressor, describe_unknown
+from fitling.report.text import counted
+from fitling.tables.base import describe_unknown
+from fitling.tables.estimators import Classifier, Regressor
 from fitling.tables.scores import Scores
+from fitling.tables.splits import Ranks, stratified
+from fitling.tables.streaming import validation_share
+from fitling.tables.target import Target
 
 MOST_CELLS_IN_MEMORY = 10_000_000
-CELLS_IN_A_PIECE = 2_000_000
 _HELD_OUT, _MOST_ROWS_SCORED, _LEAST_ROWS = 0.2, 50_000, 5
 
-Rows = tuple[pd.DataFrame, Array]
+
+@dataclass(frozen=True)
+class Roles:
+    """The part that the user gives each column."""
+
+    target: str
+    task: str | None = None
+    drop: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    group: str | None = None
+    time: str | None = None
+
+
+class Rows(NamedTuple):
+    frame: pd.DataFrame
+    y: Array
+
+    def where(self, chosen: Array) -> Rows:
+        return Rows(self.frame.iloc[chosen], self.y[chosen])
+
+    @classmethod
+    def joined(cls, parts: Iterable[Rows]) -> Rows:
+        frames, targets = zip(*parts, strict=True)
+        return cls(pd.concat(frames), np.concatenate(targets))
 
 
 @dataclass
 class TableRun:
     estimator: Regressor | Classifier
-    task: str
+    """The one that was scored."""
     rows: int
     """Those with a target."""
     held_out_rows: int
-    rows_without_target: int
     scores: dict[str, Scores]
-    dropped: dict[str, str]
     notes: list[str]
 
 
-def _usual_spellings(labels: Array) -> dict[str, str]:
-    """Yes, yes and YES are one class. In a short code, such as a genotype, case may matter."""
-    rarest_first = pd.Series(labels).value_counts().index[::-1]
-    words = [label for label in rarest_first if len(label) > 2 or label.casefold() == "no"]
-    return {label.casefold(): label for label in words}
-
-
 class TableJob:
-    def __init__(
-        self, file: TableFile, target: str, drop: Sequence[str], task: str | None, seed: int
-    ) -> None:
-        self.file, self.target, self.seed = file, find_column(target, file.names), seed
-        self.dropped = {find_column(name, file.names): "asked for with --drop" for name in drop}
-        if self.target in self.dropped:
-            raise FitlingError(f"{self.target!r} is the target, so it cannot be dropped.")
-        self.features = [name for name in file.names if name not in (self.target, *self.dropped)]
-        if not self.features:
+    def __init__(self, file: TableFile, roles: Roles, seed: int) -> None:
+        self.file, self.seed = file, seed
+        target, self.keep = find_name(roles.target, file.names), self._named(roles.keep)
+        group, time = (name and find_name(name, file.names) for name in (roles.group, roles.time))
+        self.dropped = dict.fromkeys(self._named(roles.drop), "asked for with --drop")
+        if target in (*self.dropped, group, time):
             raise FitlingError(
-                f"There is no column besides {self.target!r} to predict it from. Check the file's "
-                "separator."
+                f"{target!r} is the target, so it cannot be dropped, or split the rows."
             )
         self.is_streamed = file.rows * len(file.names) > MOST_CELLS_IN_MEMORY
-        self.piece_rows = CELLS_IN_A_PIECE // len(file.names) if self.is_streamed else file.rows
-        sample = self._sample(file, self.piece_rows)
-        cells = column(sample, self.target)
-        if cells.kind() == "date":
+        sample = self._sample(file, CELLS_IN_A_PIECE if self.is_streamed else MOST_CELLS_IN_MEMORY)
+        unused = {
+            name: "a row index" for name in file.indexes if column(sample, name).kind == "number"
+        }
+        unused |= {group: "it names the groups"} if group else {}
+        self.dropped |= {k: why for k, why in unused.items() if k not in (target, *self.keep)}
+        self.features = [name for name in file.names if name not in (target, *self.dropped)]
+        if not self.features:
             raise FitlingError(
-                f"The target {self.target!r} holds dates, but must hold numbers or classes."
+                f"There is no column besides {target!r} to predict it from. Check the file's "
+                "separator."
             )
-        self.is_numeric = cells.kind() == "number" or task == "regression"
-        self.task = task or "regression"
-        self.spellings = {} if self.is_numeric else _usual_spellings(cells.labels())
-        distinct = np.unique(self._split(sample)[1])
-        if task is None and (not self.is_numeric or len(distinct) <= 2):
-            self.task = "classification"
-        self.are_whole = self.is_numeric and np.array_equal(distinct, np.rint(distinct))
+        self.target = Target(target, sample, roles.task)
+        self.has_classes = self.target.task == "classification"
+        if self.has_classes and self.is_streamed:
+            rare = [piece[self.target.learn_classes(piece)] for piece in file.chunks()]
+            sample = pd.concat([sample, *rare])
         self.sample = self._rows(sample)
-        if len(self.sample[1]) < _LEAST_ROWS:
+        if len(self.sample.y) < _LEAST_ROWS:
             raise FitlingError(
-                f"Only {len(self.sample[1])} rows have a value for {self.target!r}, and a model "
-                f"needs at least {_LEAST_ROWS}."
+                f"Only {len(self.sample.y)} rows have a value for {target!r}, and a model needs at "
+                f"least {_LEAST_ROWS}."
             )
+        if len(self.target.classes) > len(self.sample.y) / 2:
+            raise FitlingError(
+                f"Most rows have their own value of {target!r}, so it is no set of classes."
+            )
+        pieces = (rows.frame for rows in self._pieces())
+        self.ranks = Ranks(self.sample.frame, pieces, group, time, seed)
+        self.is_by_chance = not (group or time)
 
-    def _sample(self, file: TableFile, rows: int) -> pd.DataFrame:
-        """All of a table, or about this many rows from all over it."""
-        if file.rows <= rows:
-            return file.frame()
-        rng = np.random.default_rng(self.seed)
-        pieces = file.chunks(CELLS_IN_A_PIECE // len(file.names))
-        return pd.concat([piece[rng.random(len(piece)) < rows / file.rows] for piece in pieces])
+    def _named(self, names: Sequence[str]) -> list[str]:
+        return [find_name(name, self.file.names) for name in names]
 
-    def _split(self, frame: pd.DataFrame) -> Rows:
-        cells = column(frame, self.target)
-        y = finite_numbers(cells) if self.is_numeric else cells.labels()
-        frame, y = frame.loc[pd.notna(y)], y[pd.notna(y)]
-        if self.spellings:
-            y = np.array([self.spellings.get(label.casefold(), label) for label in y], object)
-        return frame, y
+    def _sample(self, file: TableFile, cells: int) -> pd.DataFrame:
+        """All of a table, or about this many cells from all over it."""
+        rng, share = np.random.default_rng(self.seed), cells / (file.rows * len(file.names))
+        return pd.concat([piece[rng.random(len(piece)) < share] for piece in file.chunks()])
 
     def _rows(self, frame: pd.DataFrame) -> Rows:
-        """The rows that have a target, and their targets."""
-        frame, y = self._split(frame)
-        if self.task == "classification" and self.is_numeric:
-            is_whole = self.are_whole and np.array_equal(y, np.rint(y))
-            y = y.astype(np.int64) if is_whole else np.array([*map(label_of, y.tolist())], object)
-        return frame.drop(columns=[self.target, *self.dropped], errors="ignore"), y
+        has_target, y = self.target.of(frame)
+        return Rows(frame if has_target.all() else frame[has_target], y)
 
-    def run(self, test: TableFile | None, checkpoint: Any, **settings: Any) -> TableRun:
-        kind = Regressor if self.task == "regression" else Classifier
-        estimator = kind(random_state=self.seed, **settings)
-        most_rows = MOST_CELLS_IN_MEMORY // len((test or self.file).names)
-        held_out = self._rows(self._sample(test, most_rows)) if test else None
-        if held_out is not None:
-            self._check_suits(held_out)
-        fit = self._fit_streamed if self.is_streamed else self._fit_in_memory
-        training, held_out, rows = fit(estimator, held_out, checkpoint)
-        estimator.target_ = self.target
-        some = np.random.default_rng(self.seed).permutation(len(training[1]))[:_MOST_ROWS_SCORED]
-        parts = {"training": (training[0].iloc[some], training[1][some]), "held out": held_out}
-        scores = {name: estimator.scored(*part) for name, part in parts.items()}
-        unknown = estimator.count_unknown(held_out[0]) if test else {}
-        notes = [describe_unknown(unknown)] if unknown else []
-        if test and len(held_out[1]) < test.rows:
-            scored = f"{len(held_out[1]):,} of the {test.rows:,}"
-            notes.append(f"Scored {scored} rows in {test.path.name}.")
-        dropped = self.dropped | estimator.dropped_
-        counts = rows, len(held_out[1]), self.file.rows - rows
-        return TableRun(estimator, self.task, *counts, scores, dropped, notes)
+    def _pieces(self) -> Iterator[Rows]:
+        return map(self._rows, self.file.chunks()) if self.is_streamed else iter([self.sample])
 
-    def _check_suits(self, test: Rows) -> None:
-        """Finds what is wrong with the test rows before the fit, rather than after it."""
-        if not len(test[1]):
-            raise FitlingError(f"No row of the test table has a value for {self.target!r}.")
-        if self.task == "classification" and not self.is_streamed:
-            codes_of(test[1], classes_in(self.sample[1]))
+    def _pair(self, rows: Rows) -> tuple[pd.DataFrame, Array]:
+        return rows.frame[self.features], rows.y
 
-    def _fit_in_memory(
-        self, estimator: Any, held_out: Rows | None, checkpoint: Any
-    ) -> tuple[Rows, Rows, int]:
-        training = frame, y = self.sample
-        if held_out is None:
-            order = np.random.default_rng(self.seed).permutation(len(y))
-            if self.task == "classification":
-                classes_in(y)
-                order = order[np.argsort(y[order], kind="stable")]
-                # Each class keeps a row.
-                order = order[np.append(False, y[order][1:] == y[order][:-1])]
-            is_held_out = np.isin(np.arange(len(y)), order[:: round(1 / _HELD_OUT)])
-            if len(order) < len(y) / 2:
-                raise FitlingError(
-                    f"Most rows have their own value of {self.target!r}, so it is no set of "
-                    "classes."
+    def run(self, test: TableFile | None, checkpoint: Path | None, **settings: Any) -> TableRun:
+        keep = [name for name in self.keep if name in self.features]
+        kind = Classifier if self.has_classes else Regressor
+        estimator, notes = kind(random_state=self.seed, keep=keep, **settings), []
+        if test:
+            # What is wrong with the test rows is found before the fit, rather than after it.
+            held_out = self._rows(self._sample(test, MOST_CELLS_IN_MEMORY))
+            if not len(held_out.y):
+                raise FitlingError(f"No row of {test.path} has a value for {self.target.name!r}.")
+            if len(held_out.y) < test.rows:
+                notes.append(
+                    f"Scored {len(held_out.y):,} of the {test.rows:,} rows in {test.path.name}."
                 )
-            training, held_out = ((frame[part], y[part]) for part in (~is_held_out, is_held_out))
-        estimator.fit(*training, checkpoint=checkpoint)
-        return training, held_out, len(y)
+        training, aside, rows = self._fit(estimator, not test, checkpoint)
+        held_out = held_out if test else aside
+        if self.has_classes and not (is_known := np.isin(held_out.y, estimator.classes_)).all():
+            if not is_known.any():
+                raise FitlingError("No held-out row has a class that the training rows have.")
+            lost = counted(int(np.sum(~is_known)), "held-out row")
+            notes.append(f"The scores leave out {lost} of classes that the training rows lack.")
+            held_out = held_out.where(is_known)
+        some = np.random.default_rng(self.seed).permutation(len(training.y))[:_MOST_ROWS_SCORED]
+        scores = {"training": estimator.scored(*training.where(some))}
+        scores["held out"] = last = estimator.scored(*held_out)
+        if self.ranks.time and not test:
+            # Only the latest rows show how far the model misses on rows that come after its own.
+            estimator.model_.calibration = last.calibration()
+            scores["held out"] = replace(last, coverage=None)
+        if test and (unknown := estimator.count_unknown(held_out.frame)):
+            notes.append(describe_unknown(unknown))
+        return TableRun(estimator, rows, len(held_out.y), scores, notes)
 
-    def _fit_streamed(
-        self, estimator: Any, held_out: Rows | None, checkpoint: Any
-    ) -> tuple[Rows, Rows, int]:
-        share = 0 if held_out else min(_HELD_OUT, _MOST_ROWS_SCORED / self.file.rows)
-        set_aside: list[Rows] = []
-        rows = 0
+    def refitted(self, scored: Regressor | Classifier, checkpoint: Path | None) -> Any:
+        """A model of all the rows."""
+        estimator = clone(scored)
+        self._fit(estimator, False, checkpoint and Path(f"{checkpoint}.refit"))
+        if self.ranks.time:
+            estimator.model_.calibration = scored.model_.calibration
+        return estimator
 
-        def is_held_out(frame: pd.DataFrame) -> Array:
-            # By a hash of the row's number, so that the sample and the stream agree.
-            hashes = pd.util.hash_array(frame.index.to_numpy() + self.seed * self.file.rows)
-            return hashes < share * 2.0**64
-
-        def pieces() -> Iterator[Rows]:
-            nonlocal rows
-            for frame, y in map(self._rows, self.file.chunks(self.piece_rows)):
-                rows, aside = rows + len(y), is_held_out(frame)
-                set_aside.append((frame[aside], y[aside]))
-                yield frame[~aside], y[~aside]
-
-        aside = is_held_out(self.sample[0])
-        training = self.sample[0][~aside], self.sample[1][~aside]
-        if self.task == "classification":
-            training = _joined([training, *self._rows_of_missing_classes(training[1])])
-        estimator.fit_pieces(training, pieces(), self.file.rows, checkpoint)
-        return training, held_out or _joined(set_aside), rows
-
-    def _rows_of_missing_classes(self, seen: Array) -> Iterator[Rows]:
-        """One row of each class that is too rare to be in the sample."""
-        for frame, y in map(self._rows, self.file.chunks(self.piece_rows)):
-            is_new = ~pd.Series(y).isin(seen).to_numpy() & ~pd.Series(y).duplicated().to_numpy()
-            seen = classes_in(np.append(seen, y[is_new]))
-            yield frame[is_new], y[is_new]
-
-
-def _joined(parts: Sequence[Rows]) -> Rows:
-    return pd.concat([frame for frame, _ in parts]), np.concatenate([y for _, y in parts])
+    def _fit(self, estimator: Any, holds_out: bool, checkpoint: Any) -> tuple[Rows, Rows, int]:
+        """The rows that it learnt from or some of them, those held out, and how many there are."""
+        sample, ranks, estimator.target_ = self.sample, self.ranks, self.target.name
+        share = (
+            min(_HELD_OUT, _MOST_ROWS_SCORED / self.file.rows) if self.is_streamed else _HELD_OUT
+        )
+        cut = ranks.cut(sample.frame, share) if holds_out else np.inf
+        is_aside = ranks(sample.frame) >= cut
+        if holds_out and self.is_by_chance and not self.is_streamed:
+            is_aside = stratified(sample.y, self.has_classes, share, self.seed)
+        training = sample.where(~is_aside)
+        if not self.is_streamed:
+            groups = ranks.groups(training.frame)
+            estimator.fit(*self._pair(training), checkpoint=checkpoint, groups=groups)
+            return training, sample.where(is_aside), len(sample.y)
+        # The rows just below the held-out ones serve for early stopping.
+        lower, set_aside, rows = ranks.cut(training.frame, validation_share(self.file.rows)), [], 0
+        for piece in self._pieces():
+            set_aside.append(piece.where(ranks(piece.frame) >= lower))
+            rows += len(piece.y)
+        aside = Rows.joined(set_aside)
+        is_held_out = ranks(aside.frame) >= cut
+        # A class that only held-out rows show in the sample is still one of the model's.
+        lacking = ~pd.Series(sample.y).duplicated().to_numpy() & ~np.isin(sample.y, training.y)
+        training = sample.where(~is_aside | (lacking & self.has_classes))
+        pieces = (piece.where(ranks(piece.frame) < lower) for piece in self._pieces())
+        pairs, validation = map(self._pair, pieces), self._pair(aside.where(~is_held_out))
+        estimator.fit_pieces(self._pair(training), pairs, self.file.rows, checkpoint, validation)
+        return training, aside.where(is_held_out), rows

@@ -11,6 +11,7 @@ from fitling.errors import FitlingError
 from fitling.files.records import Record, built
 from fitling.graph.node import Array
 from fitling.models.predictor import Predictor
+from fitling.tables.calibration import Calibration
 
 
 @dataclass
@@ -24,10 +25,22 @@ class TableModel:
     description: str
     engine: str
     history: dict[str, Array]
+    calibration: Calibration | None
+
+    def known_calibration(self) -> Calibration:
+        if self.calibration is None:
+            raise FitlingError(
+                "This model has no intervals: its file is older than they are, or no row was kept "
+                "from its training, as happens with whole-number weights. Fit it again, with "
+                "groups or validation if it has such weights."
+            )
+        return self.calibration
 
     def to_record(self) -> Record:
-        parts = ("encoding", "predictor", "linear")
-        return vars(self) | {name: getattr(self, name).to_record() for name in parts}
+        parts = {
+            name: getattr(self, name).to_record() for name in ("encoding", "predictor", "linear")
+        }
+        return vars(self) | parts | {"calibration": self.calibration and vars(self.calibration)}
 
     @classmethod
     def from_record(cls, record: Record) -> TableModel:
@@ -36,4 +49,7 @@ class TableModel:
         shapes = (max(len(encoding.origins), 1),), np.shape(record["constant"])
         if any((p.model.x.shape, p.model.output.shape) != shapes for p in predictors.values()):
             raise FitlingError("the columns do not suit the graph")
-        return built(cls, record, encoding=encoding, **predictors)
+        calibration = (
+            None if record["calibration"] is None else built(Calibration, record["calibration"])
+        )
+        return built(cls, record, encoding=encoding, calibration=calibration, **predictors)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from fitling.graph.node import Array
 from fitling.report import text
-from fitling.report.importance import importances
-from fitling.report.page import Page
+from fitling.tables.calibration import Calibration
 from fitling.tables.model import TableModel
 
-_MOST_ROWS_SHUFFLED = 2000
+LEVEL = 0.9
+"""Of the intervals that are checked."""
 
 
 @dataclass(frozen=True)
@@ -23,33 +23,63 @@ class Scores:
     y: Array
     classes: Array | None
     outputs: dict[str, Array]
+    coverage: float | None
+    """The share of the rows whose interval holds their y."""
 
     @classmethod
     def of(cls, model: TableModel, matrix: Array, y: Array, classes: Array | None) -> Scores:
         constant = np.broadcast_to(model.constant, (len(y), *np.shape(model.constant)))
         models = {"linear model": model.linear, "network": model.predictor}
         outputs = {"constant guess": constant} | {name: one(matrix) for name, one in models.items()}
-        return cls(matrix, y, classes, outputs)
+        coverage = None
+        if classes is None and model.calibration:
+            low, high = model.calibration.interval(outputs["network"], LEVEL)
+            coverage = float(
+                np.mean((low <= y.reshape(low.shape)) & (y.reshape(low.shape) <= high))
+            )
+        return cls(matrix, y, classes, outputs, coverage)
+
+    def calibration(self) -> Calibration:
+        return Calibration.of(self.outputs["network"], self.y, self.classes is not None)
 
     @property
     def metric(self) -> str:
         return "RMSE" if self.classes is None else "log loss"
 
-    def _error(self, outputs: Array, y: Array) -> float:
+    def error_of(self, outputs: Array, y: Array) -> float:
         if self.classes is None:
             return float(np.sqrt(np.mean((outputs - y.reshape(outputs.shape)) ** 2)))
         return float(-np.mean(np.log(np.maximum(outputs[np.arange(len(y)), y], 1e-15))))
 
     def error(self, name: str) -> float:
-        return self._error(self.outputs[name], self.y)
+        return self.error_of(self.outputs[name], self.y)
 
     def accuracy(self, name: str) -> float:
         return float(np.mean(self.outputs[name].argmax(axis=1) == self.y))
 
-    def importances(self, model: TableModel) -> dict[str, float]:
-        some = np.random.default_rng(0).permutation(len(self.y))[:_MOST_ROWS_SHUFFLED]
-        x, y, names = self.matrix[some], self.y[some], model.encoding.origins
-        return importances(lambda shuffled: self._error(model.predictor(shuffled), y), x, names)
+    def by_class(self) -> dict[str, dict[str, float]]:
+        """Each class against the rest. What has no rows to be measured on is NaN."""
+        chances, found = self.outputs["network"], {}
+        predicted = chances.argmax(axis=1)
+        for k, label in enumerate(() if self.classes is None else self.classes):
+            is_actual, is_said = self.y == k, predicted == k
+            rows, right = np.sum(is_actual), np.sum(is_actual & is_said)
+            wins = rankdata(chances[:, k])[is_actual].sum() - rows * (rows + 1) / 2
+            with np.errstate(invalid="ignore"):
+                shares = {"precision": right / is_said.sum(), "recall": right / rows}
+                found[str(label)] = {
+                    "rows": rows,
+                    **shares,
+                    "auc": wins / (rows * np.sum(~is_actual)),
+                }
+        return found
+
+    def class_table(self) -> list[list[str]]:
+        rows = [["class", "rows", "precision", "recall", "AUC"]]
+        for label, own in self.by_class().items():
+            cells = f"{own['precision']:.1%}", f"{own['recall']:.1%}", f"{own['auc']:.3f}"
+            rows.append([label, f"{own['rows']:,}", *("-" if "nan" in c else c for c in cells)])
+        return rows
 
 
 def comparison(scores: Mapping[str, Scores]) -> list[list[str]]:
@@ -60,30 +90,3 @@ def comparison(scores: Mapping[str, Scores]) -> list[list[str]]:
         accuracy = [] if last.classes is None else [f"{last.accuracy(name):.1%}"]
         rows.append([name, *(text.figure(one.error(name)) for one in scores.values()), *accuracy])
     return rows
-
-
-def table_page(
-    model: TableModel, scores: Mapping[str, Scores], target: str, notes: Any = ()
-) -> Page:
-    from fitling.report import plots
-
-    name, last = list(scores.items())[-1]
-    page = Page(f"A model of {target}", [*(notes or [f"Model: {model.description}."])])
-    page.tables["Beside the constant guess and the linear model"] = comparison(scores)
-    outputs, add = last.outputs["network"], page.pictures
-    if last.classes is None:
-        y, errors = last.y, last.y.reshape(outputs.shape) - outputs
-        add[f"Predicted against actual ({name})"] = lambda ax: plots.actual(ax, y, outputs, target)
-        add[f"Residuals ({name})"] = lambda ax: plots.residuals(ax, outputs, errors, "predicted")
-    else:
-        labels = last.y, outputs.argmax(axis=1), last.classes
-        add[f"Confusion matrix ({name})"] = lambda ax: plots.confusion(ax, *labels)
-    loss = "loss, with y standardized" if last.classes is None else "cross-entropy"
-    add["Loss in training"] = lambda ax: plots.losses(ax, model.history, loss)
-    if model.encoding.sources:
-        rises = last.importances(model)
-        add["Which columns matter"] = lambda ax: plots.importance(ax, rises, last.metric)
-    if model.encoding.dropped and not notes:
-        reasons = map(list, model.encoding.dropped.items())
-        page.tables["Columns left out"] = [["column", "reason"], *reasons]
-    return page

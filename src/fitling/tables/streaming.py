@@ -42,14 +42,22 @@ class Piles:
             data.x[some], data.y[some] = x, y.reshape(-1, *data.y.shape[1:])
 
 
-def fit_streamed(trainer: Trainer, pieces: Iterable[Data], rows: int) -> TableModel:
-    """On about this many rows of the encoded matrix."""
-    rng, held_out = np.random.default_rng(trainer.runtime.seed), []
+def validation_share(rows: int) -> float:
+    return min(0.1, _MOST_VALIDATION_ROWS / rows)
+
+
+def fit_streamed(
+    trainer: Trainer, pieces: Iterable[Data], rows: int, validation: Data | None
+) -> TableModel:
+    """On about this many rows of the encoded matrix. With no `validation`, some are set aside."""
+    rng = np.random.default_rng(trainer.runtime.seed)
+    held_out = [] if validation is None else [validation.columns]
+    share = validation_share(rows) if validation is None else 0
     count = -(-rows * (trainer.data.x.shape[1] + 1) * FLOAT32.itemsize // BYTES_IN_A_PILE)
     with tempfile.TemporaryDirectory(prefix="fitling-") as folder, _naming_the_folder(folder):
         piles = Piles(Path(folder), count, rng)
         for piece in map(trainer.prepared, pieces):
-            is_held_out = rng.random(len(piece)) < min(0.1, _MOST_VALIDATION_ROWS / rows)
+            is_held_out = rng.random(len(piece)) < share
             held_out.append(piece[is_held_out].columns)
             piles.deal(np.column_stack(piece.columns)[~is_held_out])
         pile = trainer.data[np.zeros(-(-piles.rows // count), int)]
