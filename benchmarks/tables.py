@@ -102,3 +102,25 @@ def defaults(data_folder):
         ["table", *names, *(f"{name}, s" for name in names)],
         rows,
     )
+
+
+def covered(data_folder, name):
+    """For each fifth in turn: the share of its rows whose 90% interval, or set, holds their y."""
+    table, y = load(data_folder, name)
+    shares = []
+    for fifth in range(5 if len(y) < 10_000 else 1):
+        held_out = np.arange(len(y)) % 5 == 4 - fifth
+        model = fitling(name in CLASSIFIED, table)[0].fit(table[~held_out], y[~held_out])
+        with warnings.catch_warnings(action="ignore"):
+            if name in CLASSIFIED:
+                is_true = model.classes_ == y[held_out, None]
+                shares += list(model.predict_set(table[held_out], 0.9)[is_true])
+            else:
+                low, high = model.predict_interval(table[held_out], 0.9)
+                shares += list((low <= y[held_out]) & (y[held_out] <= high))
+    return len(shares), 100 * float(np.mean(shares))
+
+
+def intervals(data_folder):
+    rows = [[name, *covered(data_folder, name)] for name in TABLES]
+    show("Tables: coverage at level 0.9", ["table", "held-out rows", "covered, %"], rows)

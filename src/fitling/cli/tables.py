@@ -63,9 +63,10 @@ def fit_table(
     sources = model.encoding.sources
     names = {kind: [source.name for source in sources if source.kind == kind] for kind in _KINDS}
     where = f"more in {test.name}" if test else f"held out{job.ranks.describe()}"
+    used = text.counted(len(sources), "column")
     lines = [
-        f"{target.task.capitalize()} of {target.name!r} from {text.counted(len(sources), 'column')}: "
-        f"{run.rows:,} rows, {run.held_out_rows:,} {where}.",
+        f"{target.task.capitalize()} of {target.name!r} from {used}: {run.rows:,} rows, "
+        f"{run.held_out_rows:,} {where}.",
         *notes,
         *run.notes,
         *[f"Left out {no_target:,} rows that have no target."] * bool(no_target),

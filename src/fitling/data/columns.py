@@ -96,9 +96,8 @@ class Column:
         if self._plain_numbers is not None and not np.isnan(self._plain_numbers).all():
             return "number"
         counts, kinds = np.bincount(self.distinct[0]), Counter[Kind]()
-        judged = [
-            (_kind_of(c), n) for c, n in zip(self._values[:_CELLS_JUDGED], counts) if c is not None
-        ]  # noqa: B905
+        cells = zip(self._values[:_CELLS_JUDGED], counts, strict=False)
+        judged = [(_kind_of(cell), count) for cell, count in cells if cell is not None]
         for kind, count in judged:
             kinds[kind] += count
         if kinds and kinds.keys() <= {"time", "duration"}:

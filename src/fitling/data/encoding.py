@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,22 +25,14 @@ _LEAST_ROWS_TO_JUDGE = 20
 _NAMES_AN_IDENTIFIER = re.compile(
     r"(?i:(^|[\s_.])(id|index|idx|key|uuid|no|nr|row|instant)\.?$|^id[\s_.]|^unnamed)|[a-z](Id|ID|No)$"
 )
-_CODED = ("category", "text")
+_PLACES = {"text": 1, "category": 2}
 UNKNOWN = 0
-"""The code of a category that is missing, rare, or was not seen in training; and of no word."""
-
-
-class Codes(NamedTuple):
-    """Where the matrix holds a category or a text, after its numbers, and how many codes it has."""
-
-    place: slice
-    size: int
-    are_words: bool
+"""The code of a category that is missing, rare, or was not seen in training."""
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """The matrix has the numbers first, with NaN for gaps, and then the codes."""
+    """The matrix has the numbers, with NaN for gaps, then words' codes, and then categories'."""
 
     sources: list[Meaning]
     dropped: dict[str, str]
@@ -72,16 +64,11 @@ class Encoding:
                 dropped[name] = reason
             else:
                 sources.append(source)
-        return cls(sorted(sources, key=lambda source: source.kind in _CODED), dropped)
+        return cls(sorted(sources, key=lambda source: _PLACES.get(source.kind, 0)), dropped)
 
     @property
-    def codes(self) -> list[Codes]:
-        found, end = [], 0
-        for s in self.sources:
-            if s.kind in _CODED:
-                place = slice(end, end := end + (s.words or 1))
-                found.append(Codes(place, (s.buckets or len(s.levels)) + 1, s.kind == "text"))
-        return found
+    def category_counts(self) -> list[int]:
+        return [len(source.levels) + 1 for source in self.sources if source.kind == "category"]
 
     @property
     def origins(self) -> list[str]:

@@ -157,15 +157,14 @@ class TableFile:
             blanks = [position for k, position in enumerate(blanks) if position == k]
         self._skipped = sorted(k for k in blanks + comments if k < end)
         self.rows = end - len(self._skipped)
-        for position, row in broken:
-            if position < end:
-                raise FitlingError(
-                    f"Row {position + 1 - np.searchsorted(self._skipped, position)} of {self.path}, "
-                    f"which starts {row[0]!r:.40}, has "
-                    f"{'fewer' if len(row) < len(self.names) else 'more'} cells than the "
-                    f"{len(self.names)} columns. Mend or delete it, and put quotes around text "
-                    "that holds the separator."
-                )
+        if broken and broken[0][0] < end:
+            (position, row), width = broken[0], len(self.names)
+            raise FitlingError(
+                f"Row {position + 1 - np.searchsorted(self._skipped, position)} of {self.path}, "
+                f"which starts {row[0]!r:.40}, has {'fewer' if len(row) < width else 'more'} "
+                f"cells than the {width} columns. Mend or delete it, and put quotes around text "
+                "that holds the separator."
+            )
         self._note(len(comments), "Skipped {} of comment.", "line")
         starts = repr(last[data][1][0][:40]) if data < len(last) else ""
         self._note(len(last) - data, f"Skipped {{}} below the table, from {starts} on.", "line")

@@ -78,7 +78,8 @@ class SeriesTable:
             self._refuse_repeats(group, own)
             if self._kind == "time" and (np.diff(own) * self.timeline.stride < -43_200).any():
                 raise FitlingError(
-                    f"{prefix(group)}The times in {self.time!r} run past midnight. Give each its date."
+                    f"{prefix(group)}The times in {self.time!r} run past midnight. Give each "
+                    "its date."
                 )
             if not (observed := own[np.isfinite(cells[rows, 0])]).size:
                 raise FitlingError(f"{prefix(group)}The column {self.target!r} holds no values.")

@@ -40,6 +40,7 @@ def effect(ax: Any, values: Any, curves: Mapping[str, Any], x_name: str, y_name:
         lines += ax.plot(*points, color=colour)
     if are_levels:
         ax.set_yticks(range(len(values)), list(map(literal, values)))
+        ax.set_ylim(len(values) - 0.5, -0.5)
         ax.grid(axis="y", alpha=0.3)
     elif values.dtype.kind == "M":
         show_dates(ax)

@@ -106,10 +106,8 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
             encoding.dropped.update(dict.fromkeys(unused, "it names the groups"))
             data = Data(encoding.matrix(frame)[0], y.astype(float), weights)
             data, codes = shuffled(data, codes, run[1].seed)
-            trainer = Trainer(encoding, data, len(getattr(self, "classes_", ())), *run)
-            self.model_ = trainer.fit(
-                trainer.data, self._held_out(trainer, validation), groups=codes
-            )
+            trainer = Trainer(encoding, data, codes, len(getattr(self, "classes_", ())), *run)
+            self.model_ = trainer.fit(trainer.data, self._held_out(trainer, validation))
             if are_copies and codes is None and validation is None:
                 self.model_.calibration = None  # The rows that were held out had copies.
         return self
@@ -133,7 +131,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
                 raise FitlingError("class_weight does not apply to rows that come in pieces.")
             encoding = self._encoding(frame, len(frame) / rows)
             data = shuffled(Data(encoding.matrix(frame)[0], y.astype(float)), None, run[1].seed)[0]
-            trainer = Trainer(encoding, data, len(getattr(self, "classes_", ())), *run)
+            trainer = Trainer(encoding, data, None, len(getattr(self, "classes_", ())), *run)
             encoded = (self._encoded(encoding, *piece) for piece in pieces if len(piece[0]))
             self.model_ = fit_streamed(trainer, encoded, rows, self._held_out(trainer, validation))
         return self

@@ -29,6 +29,7 @@ from fitling.tables.calibration import Calibration
 from fitling.tables.linear import Linear
 from fitling.tables.model import TableModel
 from fitling.tables.splits import folds
+from fitling.tables.texts import TextScores
 
 _FEW_ROWS, _MANY_ROWS = 3000, 3_000_000
 _ROWS_FOR_KNOTS = 100_000
@@ -45,7 +46,7 @@ _TUNING = Tuning(
     checks=40,
     averaging=0.7,
 )
-_FIRST_SIZES = {"ramp": 0.3, "table": 0.5, "words": 0.0}
+_FIRST_SIZES = {"ramp": 0.3, "table": 0.5}
 """Beside He's, so that the plain numbers lead at first."""
 
 
@@ -74,16 +75,23 @@ class Settings:
 
 
 class Trainer:
-    """`data.x` is the encoded matrix, with its groups in random order. `classes` is 0 for regression."""
+    """`data.x` is the encoded matrix, shuffled by group. `classes` is 0 for regression."""
 
     def __init__(
-        self, encoding: Encoding, data: Data, classes: int, settings: Settings, runtime: Runtime
+        self,
+        encoding: Encoding,
+        data: Data,
+        groups: Array | None,
+        classes: int,
+        settings: Settings,
+        runtime: Runtime,
     ) -> None:
-        self.encoding, self.classes = encoding, classes
+        self.encoding, self.groups, self.classes = encoding, groups, classes
         self.settings, self.runtime = settings, runtime
-        self.columns, codes = data.x.shape[1], encoding.codes
-        coded = codes[-1].place.stop if codes else 0
-        self.numbers = network.Numbers.learn(data.x[:, : self.columns - coded])
+        self.columns, categories = data.x.shape[1], encoding.category_counts
+        self.texts = TextScores.learn(encoding, data, classes, groups)
+        x = self.texts.out_of_fold(data.x, groups)
+        self.numbers = network.Numbers.learn(x[:, : x.shape[1] - len(categories)])
         self.loss = settings.loss or (cross_entropy_loss if classes else mse_loss)
         self.target_shape = (classes,) if classes else data.y.shape[1:]
         self.target = Standardizer.of(data.y)
@@ -91,18 +99,19 @@ class Trainer:
         if classes:
             counts = np.bincount(data.y.astype(int), data.weights, classes)
             self.constant = counts / counts.sum()
-        self.data = self.prepared(data)
+        self.data = self.prepared(data, groups)
         usual = [] if settings.network else network.usual_widths(len(data))
         self.layers = list(settings.layers or usual)
         knots = network.knots_of(self.data.sample(_ROWS_FOR_KNOTS).x[:, : self.numbers.width])
         body = settings.network or network.hidden_layers(self.layers, math.prod(self.target_shape))
-        self.network = stack(network.inputs(knots, codes), body)
+        self.network = stack(network.inputs(knots, categories), body)
 
-    def prepared(self, data: Data) -> Data:
+    def prepared(self, data: Data, groups: Array | None = None) -> Data:
         """The rows as the networks take them. With the default loss, y is standardized too."""
         y = data.y if self.classes or self.settings.loss else self.target(data.y)
         weights = None if data.weights is None else data.weights / data.weights.mean()
-        return Data(np.ascontiguousarray(self.numbers(data.x)), y, weights).astype(FLOAT32)
+        x = self.numbers(self.texts.out_of_fold(data.x, groups))
+        return Data(np.ascontiguousarray(x), y, weights).astype(FLOAT32)
 
     def _output(self, row: Tensor, *theta: Tensor) -> Tensor:
         """One network's prediction, on the scale of the prepared y."""
@@ -126,16 +135,12 @@ class Trainer:
         return outputs if self.settings.loss else target.centre + target.deviation * outputs
 
     def fit(
-        self,
-        training: Data,
-        held_out: Data | None,
-        stream: Stream | None = None,
-        groups: Array | None = None,
+        self, training: Data, held_out: Data | None, stream: Stream | None = None
     ) -> TableModel:
-        """On prepared rows. With none held out, each network holds out groups or rows of its own."""
+        """On prepared rows. With none held out, each network holds out a fold of its own."""
         settings, rows = self.settings, len(training) * (stream.pieces if stream else 1)
         members = settings.members or (10 if rows < _FEW_ROWS else 4 if rows < _MANY_ROWS else 2)
-        has_folds = held_out is None and rows > 1
+        has_folds, groups = held_out is None and rows > 1, self.groups
         checked = training if held_out is None else held_out
         spans, checked_spans = (np.array([[0, len(d)]] * members) for d in (training, checked))
         if has_folds:
@@ -167,7 +172,7 @@ class Trainer:
         if not (settings.loss or settings.network):
             own = (problem.group(k).data for k in range(members))
             linears = map(self._linear, own) if has_folds and not is_fair else [linear] * members
-            lines = [one.on_rows(unseen.group(k).data.x) for k, one in enumerate(linears)]
+            lines = [one(unseen.group(k).data.x) for k, one in enumerate(linears)]
             line = self._finished_rows(np.concatenate(lines))
             share = self._share_of(net, line, y, unseen.data.weights)
             net = (1 - share) * net + share * line
@@ -192,12 +197,14 @@ class Trainer:
         return TableModel(self.encoding, *models, *about, calibration)
 
     def _predictor(self, function: Callable[..., Tensor], theta: dict[str, Array]) -> Predictor:
-        recipe = Recipe(lambda row, *values: function(self.numbers(row), *values), None, FLOAT64)
-        model = recipe.traced((self.columns,), theta, once=True)
+        def whole(row: Tensor, *values: Tensor) -> Tensor:
+            return function(self.numbers(self.texts(row)), *values)
+
+        model = Recipe(whole, None, FLOAT64).traced((self.columns,), theta, once=True)
         return Predictor(model, theta, self.runtime.hardware)
 
     def _linear(self, data: Data) -> Linear:
-        return Linear.fit(data, self.encoding.codes, self.classes)
+        return Linear.fit(data, self.encoding.category_counts, self.classes)
 
     def _share_of(self, net: Array, line: Array, y: Array, weights: Array | None) -> float:
         """The share of the linear model that does best on held-out rows."""

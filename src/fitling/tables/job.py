@@ -186,9 +186,12 @@ class TableJob:
             rows += len(piece.y)
         aside = Rows.joined(set_aside)
         is_held_out = ranks(aside.frame) >= cut
-        # A class that only held-out rows show in the sample is still one of the model's.
-        lacking = ~pd.Series(sample.y).duplicated().to_numpy() & ~np.isin(sample.y, training.y)
-        training = sample.where(~is_aside | (lacking & self.has_classes))
+        # A class that the sample shows only in those rows is still one of the model's.
+        is_learnt = ranks(sample.frame) < lower
+        if self.has_classes:
+            is_first = ~pd.Series(sample.y).duplicated().to_numpy()
+            is_learnt |= is_first & ~np.isin(sample.y, sample.y[is_learnt])
+        training = sample.where(is_learnt)
         pieces = (piece.where(ranks(piece.frame) < lower) for piece in self._pieces())
         pairs, validation = map(self._pair, pieces), self._pair(aside.where(~is_held_out))
         estimator.fit_pieces(self._pair(training), pairs, self.file.rows, checkpoint, validation)

@@ -10,13 +10,12 @@ import numpy as np
 from scipy import sparse
 from sklearn import linear_model
 
-from fitling.data.encoding import Codes
 from fitling.data.rows import Data
 from fitling.data.standardize import Standardizer
 from fitling.graph.node import Array
 from fitling.graph.traced import Tensor
+from fitling.models.blocks import lookup
 from fitling.solve.ridge import Ridge
-from fitling.tables.network import looked_up, word_shares
 
 _MOST_DENSE_COLUMNS, _MOST_ROWS = 500, 50_000
 
@@ -27,31 +26,30 @@ class Linear:
 
     weights: Array
     intercept: Array
-    codes: Sequence[Codes]
+    category_counts: Sequence[int]
 
     def __call__(self, row: Tensor) -> Tensor:
-        start = numbers = len(self.weights) - sum(own.size for own in self.codes)
-        total = self.intercept + (row[:numbers] @ self.weights[:numbers] if numbers else 0)
-        for own in self.codes:
-            total = total + looked_up(self.weights[start : start + own.size], row[numbers:], own)
-            start += own.size
+        start = numbers = len(self.weights) - sum(self.category_counts)
+        total = self.intercept + (row[..., :numbers] @ self.weights[:numbers] if numbers else 0)
+        for k, count in enumerate(self.category_counts):
+            total = total + lookup(self.weights[start : start + count], row[..., numbers + k])
+            start += count
         return total
 
-    def on_rows(self, x: Array) -> Array:
-        numbers, coded = _design(x, self.codes)
-        return self.intercept + sparse.hstack([sparse.csr_array(numbers), coded]) @ self.weights
-
     @classmethod
-    def fit(cls, data: Data, codes: Sequence[Codes], classes: int) -> Linear:
+    def fit(cls, data: Data, category_counts: Sequence[int], classes: int) -> Linear:
         """Ridge regression, or logistic regression."""
-        data = data.sample(_MOST_ROWS)
-        numbers, coded = _design(data.x, codes)
-        y, scale = data.y.astype(float), Standardizer.of(numbers).factor
-        factors = np.append(scale, np.ones(coded.shape[1]))[:, None]
-        if is_dense := coded.shape[1] <= _MOST_DENSE_COLUMNS:
-            design = np.hstack([numbers * scale, coded.toarray()])
+        data, numbers = data.sample(_MOST_ROWS), data.x.shape[1] - len(category_counts)
+        y, scale = data.y.astype(float), Standardizer.of(data.x[:, :numbers]).factor
+        codes = data.x[:, numbers:].T.astype(int)
+        tables = [sparse.eye_array(count, format="csr") for count in category_counts]
+        one_hots = [table[own] for table, own in zip(tables, codes, strict=True)]
+        scaled = data.x[:, :numbers] * scale
+        factors = np.append(scale, np.ones(sum(category_counts)))[:, None]
+        if is_dense := sum(category_counts) <= _MOST_DENSE_COLUMNS:
+            design = np.hstack([scaled, *(part.toarray() for part in one_hots)])
         else:
-            design = sparse.hstack([sparse.csr_array(numbers * scale), coded], "csr")
+            design = sparse.hstack([sparse.csr_array(scaled), *one_hots], "csr")
         # A class that these rows lack gets no weights, and next to no chance.
         weights = np.zeros((len(factors), classes))
         intercept = np.where(np.isin(range(classes), y), 0, -10.0)
@@ -68,16 +66,4 @@ class Linear:
                 model.fit(design, y, data.weights)
             scored = present[-len(model.coef_) :]
             weights[:, scored], intercept[scored] = model.coef_.T, model.intercept_
-        return cls(weights * factors, intercept, codes)
-
-
-def _design(x: Array, codes: Sequence[Codes]) -> tuple[Array, sparse.csr_array]:
-    """The numbers, and a column for each code."""
-    numbers, coded = np.split(x, [x.shape[1] - (codes[-1].place.stop if codes else 0)], axis=1)
-    parts = [sparse.csr_array((len(x), 0))]
-    for own in codes:
-        cells = coded[:, own.place]
-        shares = word_shares(cells) if own.are_words else np.ones(cells.shape)
-        where = np.indices(cells.shape)[0].ravel(), cells.astype(int).ravel()
-        parts.append(sparse.csr_array((shares.ravel(), where), (len(x), own.size)))
-    return numbers, sparse.hstack(parts, "csr")
+        return cls(weights * factors, intercept, category_counts)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fitling.data.encoding import Codes
 from fitling.data.standardize import Standardizer
 from fitling.graph.node import Array, Shape
 from fitling.graph.traced import Tensor
@@ -69,28 +68,14 @@ def knots_of(scaled: Array) -> Array:
     return np.array(knots, float).reshape(-1, len(levels))
 
 
-def word_shares(codes: Tensor) -> Tensor:
-    """Each word's weight in its text, so that long texts and short ones weigh alike."""
-    is_word = np.minimum(codes, 1)
-    return is_word / np.sqrt(np.maximum(is_word.sum(axis=-1, keepdims=True), 1))
-
-
-def looked_up(table: Tensor, coded: Tensor, codes: Codes) -> Tensor:
-    """A category's row of the table, or the weighted sum of the rows of a text's words."""
-    if not codes.are_words:
-        return lookup(table, coded[codes.place.start])
-    return word_shares(coded[codes.place]) @ lookup(table, coded[codes.place])
-
-
-def inputs(knots: Array, codes: Sequence[Codes]) -> Block:
+def inputs(knots: Array, category_counts: Sequence[int]) -> Block:
     """Clips numbers softly, adds learnt piecewise-linear curves of each, and embeds categories."""
     (numbers, ramps), widths = np.diff(knots).shape, np.diff(knots)
     slopes = np.divide(1, widths, out=np.zeros_like(widths), where=widths > 0)
     shapes: dict[str, Shape] = {"gain": (numbers,)} if numbers else {}
     if ramps > 1:
         shapes["ramp"] = numbers, min(_RAMP_MIXES, -(-ramps // 4), -(-256 // numbers)), ramps
-    tables = {f"{'words' if c.are_words else 'table'}{k}": c for k, c in enumerate(codes)}
-    shapes |= {name: (c.size, min(c.size, _CATEGORY_WIDTH)) for name, c in tables.items()}
+    shapes |= {f"table{k}": (n, min(n, _CATEGORY_WIDTH)) for k, n in enumerate(category_counts)}
 
     def encode(row: Tensor, *theta: Tensor) -> Tensor:
         named, parts = dict(zip(shapes, theta, strict=True)), []
@@ -100,7 +85,7 @@ def inputs(knots: Array, codes: Sequence[Codes]) -> Block:
         if "ramp" in named:
             heights = np.clip((x[:, None] - knots[:, :-1]) * slopes, 0, 1) - 0.5 * (slopes > 0)
             parts.append(np.einsum("nr,nmr->nm", heights, named["ramp"]).ravel())
-        parts += [looked_up(named[name], row[numbers:], own) for name, own in tables.items()]
+        parts += [lookup(named[f"table{k}"], row[numbers + k]) for k in range(len(category_counts))]
         return np.concatenate(parts)
 
     return Block(encode, lambda shape: shapes)

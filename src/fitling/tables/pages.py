@@ -16,7 +16,7 @@ from fitling.report.page import Page
 from fitling.tables.model import TableModel
 from fitling.tables.scores import Scores, comparison
 
-_MOST_ROWS_SHUFFLED, _ROWS_AVERAGED = 2000, 300
+_MOST_ROWS_SHUFFLED, _MOST_CELLS_SHUFFLED, _ROWS_AVERAGED = 2000, 500_000, 200
 _MOST_EFFECTS, _POINTS, _MOST_LEVELS, _MOST_CLASSES = 6, 24, 12, 5
 
 
@@ -39,7 +39,10 @@ def table_page(
         add[f"Calibration ({name})"] = lambda ax: table_plots.calibration(ax, y, outputs, classes)
     loss = "loss, with y standardized" if last.classes is None else "cross-entropy"
     add["Loss in training"] = lambda ax: plots.losses(ax, model.history, loss)
-    some = np.random.default_rng(0).permutation(len(y))[:_MOST_ROWS_SHUFFLED]
+    rows = np.clip(
+        _MOST_CELLS_SHUFFLED // last.matrix.shape[1], _ROWS_AVERAGED, _MOST_ROWS_SHUFFLED
+    )
+    some = np.random.default_rng(0).permutation(len(y))[:rows]
     x, origins = last.matrix[some], model.encoding.origins
     if sources := {source.name: source for source in model.encoding.sources}:
         rises = importances(lambda x: last.error_of(model.predictor(x), y[some]), x, origins)
@@ -64,15 +67,14 @@ def effect_of(model: TableModel, x: Array, source: Meaning) -> tuple[Array, Arra
     elif len(values) > _POINTS:
         shares = np.linspace(0.01, 0.99, _POINTS)
         values = np.unique(np.quantile(values, shares, weights=counts, method="inverted_cdf"))
-    rows, means = x[:_ROWS_AVERAGED].copy(), []
-    for value in values:
+    rows, given = np.tile(x[:_ROWS_AVERAGED], (len(values), 1, 1)), values[:, None, None]
+    if source.kind == "date":
         # A date moves by whole weeks, so that each row keeps its weekday and its hour.
-        if source.kind == "date":
-            own = x[:_ROWS_AVERAGED, place[0]]
-            value = np.column_stack(date_features(own + np.rint((value - own) / 7) * 7))
-        rows[:, place] = value
-        means.append(model.predictor(rows).mean(axis=0))
-    return values, np.reshape(means, (len(values), -1))
+        own = rows[..., place[:1]]
+        given = np.concatenate(date_features(own + np.rint((given - own) / 7) * 7), axis=-1)
+    rows[..., place] = given
+    outputs = model.predictor(rows.reshape(-1, x.shape[1]))
+    return values, outputs.reshape(*rows.shape[:2], -1).mean(axis=1)
 
 
 def _draw_effect(

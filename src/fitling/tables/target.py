@@ -54,8 +54,8 @@ class Target:
         if (is_new := is_new & ~cells.gaps()).any():
             cells.refuse(
                 is_new,
-                f"holds {cells.labels()[is_new][0]!r}, which was not seen in training, whose classes "
-                f"are {self.classes[:10]}. Spell them alike in both tables",
+                f"holds {cells.labels()[is_new][0]!r}, which was not seen in training, whose "
+                f"classes are {self.classes[:10]}. Spell them alike in both tables",
             )
         is_text = any(isinstance(label, str) for label in self.classes)
         return codes > 0, np.array(self.classes, object if is_text else None)[codes[codes > 0] - 1]
