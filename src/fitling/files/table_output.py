@@ -10,13 +10,16 @@ from typing import IO
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fitling.errors import FitlingError
 from fitling.files.arrow import as_arrow
 from fitling.files.atomic import PathLike, replacing
 
-_STARTS_A_FORMULA = r"\s*[=+\-@\t\r]"
-_PLAIN_NUMBER = r"\s*[+-]?[\d.,]*(?:[eE][+-]?\d+)?%?\s*"
+_A_FORMULA = r"^\s*[=+\-@\t\r]"
+_A_NUMBER = r"^\s*[+-]?[\d.,]*(?:[eE][+-]?\d+)?%?\s*$|^-\d+ days \+[\d:.]+$"
+_MAY_NEED_CARE = r'[=+@",\t\r\n]|-.*[^\d.]'
+_joined = pc.binary_join_element_wise
 _WHOLE = r"-?(?:0|[1-9]\d{0,14})"
 _LOSSLESS = {
     r"0|-?[1-9]\d{0,17}|-?[1-8]\d{18}": pa.int64(),
@@ -48,20 +51,27 @@ def write_table(
                 _write_text(chunks, file, _SEPARATORS.get(suffix, ","))
 
 
-def _as_plain_text(cells: pd.Series) -> pd.Series:
-    """A leading apostrophe makes a spreadsheet show a cell instead of running it."""
-    if cells.dtype.kind in "iufbMm":
-        return cells
-    text = cells.astype("string")
-    is_formula = text.str.match(_STARTS_A_FORMULA) & ~text.str.fullmatch(_PLAIN_NUMBER)
-    return text.mask(is_formula.fillna(False), "'" + text)
+def _as_text(cells: pd.Series, separator: str) -> pa.Array:
+    is_number = cells.dtype.kind in "iuf"
+    is_text = cells.dtype != object and pd.api.types.is_string_dtype(cells.dtype)
+    text = pa.array(cells if is_number or is_text else cells.astype("string")).cast(pa.string())
+    if not is_number and pc.any(pc.match_substring_regex(text, _MAY_NEED_CARE)).as_py():
+        # A leading apostrophe makes a spreadsheet show a cell instead of running it.
+        starts, is_plain = (pc.match_substring_regex(text, p) for p in (_A_FORMULA, _A_NUMBER))
+        text = pc.if_else(pc.and_not(starts, is_plain), _joined("'", text, ""), text)
+        quoted = _joined('"', pc.replace_substring(text, '"', '""'), '"', "")
+        text = pc.if_else(pc.match_substring_regex(text, f'["\r\n{separator}]'), quoted, text)
+    return text.fill_null("")
 
 
 def _write_text(chunks: Iterable[pd.DataFrame], file: IO[str], separator: str) -> None:
     for number, chunk in enumerate(chunks):
-        safe = pd.DataFrame({k: _as_plain_text(chunk.iloc[:, k]) for k in range(chunk.shape[1])})
-        header = _as_plain_text(pd.Series(chunk.columns)).tolist() if number == 0 else False
-        safe.to_csv(file, sep=separator, header=header, index=False, lineterminator="\n")
+        if number == 0:
+            print(
+                *_as_text(pd.Series(chunk.columns), separator).to_pylist(), sep=separator, file=file
+            )
+        lines = _joined(*(_as_text(cells, separator) for _, cells in chunk.items()), separator)
+        print("\n".join(lines.to_pylist()), file=file)
 
 
 def number_types(chunks: Iterable[pd.DataFrame]) -> dict[str, pa.DataType]:
