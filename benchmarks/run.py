@@ -16,6 +16,7 @@ PARTS = {
     "accuracy": "formulas",
     "speed": "formulas",
     "defaults": "tables",
+    "intervals": "tables",
     "series": "forecasts",
     "updates": "signals",
     "taggers": "tagging",

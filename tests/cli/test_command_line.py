@@ -227,3 +227,45 @@ def test_refusals(fitling, arguments, cause):
     with pytest.raises(fl.FitlingError, match=cause):
         fitling(*arguments)
     assert Path("iris.csv").read_text() == text
+
+
+def test_labels_keep_their_spelling_and_may_be_weighted(fitling):
+    labels = np.array(["1.1", "1.10", "007"])[np.arange(90) % 3]
+    pd.DataFrame({"x": np.arange(90) % 3 + np.arange(90) / 900, "k": labels}).to_csv("t.csv")
+    command = "fit", "t.csv", "--target", "k", "--task", "classification", "--layers", "8", "--json"
+
+    said = json.loads(fitling(*command, "--class-weight", "007=3", "--refit", "--out", "m"))
+    predicted = pd.read_csv(
+        io.StringIO(fitling("predict", "m", "t.csv", "--level", 0.9)), dtype=str
+    )
+
+    assert said["dropped"] == {"column0": "a row index"} and said["auc"] > 0.99
+    assert predicted.prediction.tolist() == labels.tolist() and "prediction_set" in predicted
+    assert fl.load("m").model_.constant == pytest.approx([0.6, 0.2, 0.2])
+
+
+def test_refit_learns_from_the_latest_rows_too(fitling):
+    pd.DataFrame({"day": np.arange(100) // 2, "y": np.arange(100.0)}).to_csv("t.csv", index=False)
+    command = "fit", "t.csv", "--target", "y", "--time", "day", "--layers", "8", "--out", "m"
+    for more, mean in (([], 39.5), (["--refit"], 49.5)):
+        fitling(*command, *more)
+        assert fl.load("m").model_.constant == pytest.approx(mean)
+
+
+def test_a_formula_on_dates_by_a_group_named_na(fitling):
+    rows = "".join(
+        f"{g},2024-01-0{d},{k * d + d % 2 / 100}\n"
+        for k, g in enumerate(["EU", "NA"], 1)
+        for d in range(2, 8)
+    )
+    Path("t.csv").write_text("Region,Day,y\n,,kg\n" + rows)
+    Path("new.csv").write_text("region,day\nNA,2024-01-09\nAS,2024-01-09\n")
+
+    said = fitling(
+        "fit", "t.csv", "--target", "y", "--formula", "a*day+b", "--by", "region", "--out", "m"
+    )
+    predicted = pd.read_csv(io.StringIO(fitling("predict", "m", "new.csv", "--level", 0.9)))
+
+    assert "days since 2024-01-02" in said and "y (kg)" in said
+    assert predicted.lower[0] < predicted.prediction[0] == pytest.approx(18, abs=0.05)
+    assert np.isnan(predicted.prediction[1])

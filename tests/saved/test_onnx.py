@@ -1,6 +1,7 @@
 """Every export runs in ONNX Runtime, against `predict`."""
 
 import sys
+import zlib
 
 import numpy as np
 import onnxruntime
@@ -63,6 +64,19 @@ def test_table_models_with_their_preprocessing(kind, method, tmp_path):
     )
 
     np.testing.assert_allclose(found, getattr(model, method)(table), atol=1e-9)
+
+
+def test_free_text_goes_in_as_the_codes_that_the_manual_gives(tmp_path):
+    rng = np.random.default_rng(0)
+    words = [rng.choice([*"abcdefghijkl"], 4, replace=False) for _ in range(100)]
+    table = {"note": list(map(" ".join, words))}
+    model = fl.Regressor(layers=(4,), members=2, epochs=3).fit(table, ["a" in w for w in words])
+    (text,), codes = model.model_.encoding.sources, np.zeros((100, 5))
+    codes[:, :4] = [[1 + zlib.crc32(word.encode()) % text.buckets for word in w] for w in words]
+
+    found = run_exported(model, tmp_path, {"note": codes})
+
+    np.testing.assert_allclose(found, model.predict(table), atol=1e-9)
 
 
 def test_what_cannot_be_exported_is_named(tmp_path, monkeypatch):

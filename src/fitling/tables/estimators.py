@@ -10,7 +10,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, column_or_1d
-from sklearn.utils.class_weight import compute_sample_weight
 
 from fitling.data.examples import Table
 from fitling.data.rows import Data
@@ -92,12 +91,19 @@ class Classifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         return codes_of(labels, self.classes_)
 
     def _class_weights(self, y: Array) -> Array | None:
-        if self.class_weight is None:
-            return None
-        try:
-            return compute_sample_weight(self.class_weight, self.classes_[y])
-        except ValueError as error:
-            raise FitlingError(f"class_weight does not suit the classes: {error}") from error
+        given, classes = self.class_weight, self.classes_.tolist()
+        if given is None or given == "balanced":
+            return None if given is None else len(y) / len(classes) / np.bincount(y)[y]
+        # scikit-learn's own function would look for the class "007" under 7.
+        if not isinstance(given, Mapping) or (
+            set(given) - set(classes) and set(classes) - set(given)
+        ):
+            raise FitlingError(
+                f'class_weight is "balanced", or a weight for some of the classes {classes[:10]}, '
+                f"not {given!r:.80}."
+            )
+        weights = np.array([given.get(label, 1) for label in classes])[y]
+        return Data.of(FLOAT64, y, y, weights).weights
 
     def predict_proba(self, X: Table) -> Array:
         """A row of probabilities for each row of X, in the order of `classes_`."""
