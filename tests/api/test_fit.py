@@ -21,7 +21,7 @@ def test_a_fit_that_learns_nothing_says_so():
         ({"y": [1, 2]}, "x has 4 rows, but y has 2"),
         ({"x": [], "y": []}, "empty"),
         ({"y": [1, np.nan, 3, 4]}, "nan in row 1"),
-        ({"x": list("abcd")}, "real numbers"),
+        ({"x": list("abcd")}, "not a number"),
         ({"theta": [0, 0], "optimizer": fl.sgd(1), "updates": 2000}, "diverged"),
         ({"theta": [0, 0], "optimizer": fl.sgd(1), "updates": 30}, "diverged"),
         ({"theta": {"bb": 1}}, "Did you mean 'b'"),
