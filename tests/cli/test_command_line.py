@@ -81,7 +81,7 @@ def test_regression_with_gaps_parquet_and_a_test_file(fitling):
     )
     assert all(
         part in printed
-        for part in ("constant guess", "linear model", "2 rows that have no target", f"{error:.4g}")
+        for part in ("constant guess", "linear model", "2 rows with no target", f"{error:.4g}")
     )
     assert error < 0.25
 
@@ -269,3 +269,34 @@ def test_a_formula_on_dates_by_a_group_named_na(fitling):
     assert "days since 2024-01-02" in said and "y (kg)" in said
     assert predicted.lower[0] < predicted.prediction[0] == pytest.approx(18, abs=0.05)
     assert np.isnan(predicted.prediction[1])
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "slope"),
+    [
+        ("x;y\n500;1,0\n750;1,5\n1.000;2,0\n1.250;2,5\n", [], 0.002),
+        ('x,y\n"1,000",1\n"2,000",2\n"3,000",3\n', ["--decimal", "point"], 0.001),
+        ("x,y\n01/02/2024,1\n02/02/2024,2\n03/02/2024,3\n", ["--dates", "day-first"], 1),
+    ],
+)
+def test_a_formulas_inputs_are_read_as_the_file_is_written(fitling, text, options, slope):
+    Path("t.csv").write_text(text)
+    said = fitling("fit", "t.csv", "--target", "y", "--formula", "a * x + b", "--json", *options)
+
+    assert json.loads(said)["params"]["a"] == pytest.approx(slope)
+
+
+def test_cells_that_could_be_misread_are_refused(fitling):
+    def fitted(text):
+        Path("t.csv").write_text(text)
+        fitling("fit", "t.csv", "--target", "y", "--formula", "a * x + b", "--out", "m")
+
+    fitted("x;y\n0,5;1\n1,5;3\n2,5;5\n")
+    with pytest.raises(fl.FitlingError, match="ambiguous"):
+        fl.load("m").predict(pd.DataFrame({"x": ["1.250"]}))
+    fitted("x,y\n0 days 01:00:00,1\n0 days 02:00:00,2\n0 days 03:00:00,3\n")
+    pd.DataFrame({"x": [1 / 24, 2 / 24]}).to_excel("t.xlsx", index=False)
+    with pytest.raises(fl.FitlingError, match="days or in seconds"):
+        fitling("predict", "m", "t.xlsx")
+    with pytest.raises(fl.FitlingError, match="first or last"):
+        fitted("x,y\n24-01-11,1\n24-01-12,2\n24-01-13,3\n")

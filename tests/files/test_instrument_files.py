@@ -120,3 +120,39 @@ def test_text_becomes_numbers_in_parquet_only_if_nothing_is_lost(tmp_path):
     first = pd.read_parquet(tmp_path / "t.parquet", dtype_backend="pyarrow").iloc[0].tolist()
 
     assert first == [1152921504606846977, "00501", "1.10", 1.5, "1" + "0" * 20 + "1"]
+
+
+NAMED = "name,x,y\n" + "".join(f"s{x},{x},{2 * x}\n" for x in range(12))
+
+
+@pytest.mark.parametrize(
+    "footer",
+    ["Sum,66,132\n", "Total,66,132\nMean,5.5,11\n", "Average,5.5,11\nSD,3.6,7.2\nN,12,12\n"],
+)
+def test_a_summary_is_a_footer_though_its_label_stands_among_names(footer, tmp_path):
+    (tmp_path / "t.csv").write_text(NAMED + footer)
+    (x, _), notes = read(tmp_path / "t.csv")
+
+    assert x == list(range(12)) and "below the table" in notes
+
+
+def test_totals_amid_the_data_are_counted(tmp_path):
+    (tmp_path / "t.csv").write_text(NAMED.replace("s3", "Subtotal"))
+
+    assert "1 row named Total" in read(tmp_path / "t.csv")[1]
+
+
+def test_a_stray_quote_swallows_no_rows(tmp_path):
+    (tmp_path / "t.csv").write_text(NAMED.replace("s3", '"').replace("s4", '"'))
+    with pytest.raises(fl.FitlingError, match="runs on into the next rows"):
+        read(tmp_path / "t.csv")
+
+    (tmp_path / "t.csv").write_text(NAMED.replace("s3", '"two\nlines, quoted"'))
+    assert read(tmp_path / "t.csv")[0][0] == list(range(12))
+
+
+def test_fortran_exponents_and_iso_durations():
+    frame = pd.DataFrame({"a": ["1.5D+02", "2.0d-01"], "b": ["P1DT2H0M0S", "PT1.5S"]})
+    cells = [column(frame, name) for name in "ab"]
+
+    assert [c.numbers(c.meaning()).tolist() for c in cells] == [[150, 0.2], [93_600, 1.5]]

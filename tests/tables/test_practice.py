@@ -133,3 +133,12 @@ def test_the_columns_that_matter_are_found_among_a_thousand_in_few_tries():
     rises = importances(error, x, [f"c{k}" for k in range(1000)])
 
     assert sorted(rises, key=rises.get)[-3:] == ["c3", "c500", "c999"] and len(tries) < 300
+
+
+def test_labels_keep_their_names_in_an_input():
+    X = pd.DataFrame({"version": ["1.1", "1.10"] * 30, "region": ["NA", "EU", "AS"] * 20})
+    model = fl.Regressor(epochs=1).fit(X.astype("category"), np.arange(60.0) % 6)
+
+    assert model.model_.encoding.sources[1].levels == ["AS", "EU", "NA"]
+    with pytest.raises(fl.FitlingError, match="dtype=str"):
+        model.predict(X.astype({"version": float}))

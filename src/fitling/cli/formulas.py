@@ -21,6 +21,7 @@ from fitling.files.names import find_name
 from fitling.files.tables import Options, open_table
 from fitling.losses.loss import mae_loss, mse_loss, poisson_loss
 from fitling.models.formula import Formula
+from fitling.report.text import counted
 from fitling.solve.solution import Status
 
 _LOSSES = {"squared": mse_loss, "absolute": mae_loss, "poisson": poisson_loss}
@@ -86,7 +87,9 @@ def fit_formula(
             )
         frame = file.frame(list(dict.fromkeys(filter(None, [*inputs, target, sigma, by]))))
     measured, groups = column(frame, target), column(frame, by).groups() if by else None
-    y = measured.numbers(meaning := measured.as_an_axis())
+    y = measured.numbers(
+        meaning := measured.as_an_axis("number" if measured.kind == "category" else None)
+    )
     errors = column(frame, sigma).numbers() if sigma else None
     gaps = [column(frame, name).gaps() for name in (*inputs, target, sigma) if name]
     has_group = np.ones(len(y), bool) if groups is None else pd.notna(groups)
@@ -113,7 +116,9 @@ def fit_formula(
         f"Inputs: {', '.join(inputs)}. Parameters: {', '.join(found.params)}.",
         *file.notes,
     ]
-    lines += [f"Left out {np.sum(~is_whole):,} rows with a gap."] * (not is_whole.all())
+    lines += [f"Left out {counted(int(np.sum(~is_whole)), 'row')} with a gap."] * (
+        not is_whole.all()
+    )
     summary = {
         "rows": is_whole.sum(),
         "rows_with_gaps": np.sum(~is_whole),

@@ -21,6 +21,7 @@ from fitling.files.table_output import is_parquet, number_types, write_table
 from fitling.files.tables import Options, TableFile, open_table
 from fitling.forecasts.forecaster import Forecaster
 from fitling.graph.node import Array
+from fitling.report.text import counted
 from fitling.saved.loading import load
 from fitling.tagging.tagger import Tagger
 
@@ -50,9 +51,9 @@ def predict_file(
         types = number_types(file.chunks()) if is_parquet(out) and not file.is_typed else {}
         write_table(_with_predictions(model, file, level, counts), out, types)
     for remark, count in counts.items():
-        tell(f"{count:,} rows {remark}.")
+        tell(f"{counted(count, 'row')} had {remark}.")
     if out:
-        tell(f"Wrote {file.rows:,} rows to {out}.")
+        tell(f"Wrote {counted(file.rows, 'row')} to {out}.")
 
 
 def _columns_of(model: Any) -> list[str | None]:
@@ -98,7 +99,7 @@ def _of_estimator(
         frame if has_names else frame.set_axis(range(frame.shape[1]), axis=1)
     )
     for name, count in unknown.items():
-        counts[f"have an unknown category in {name!r}, which counts as missing"] += count
+        counts[f"an unknown category in {name!r}, which counts as missing"] += count
     calibration = level is not None and estimator.model_.known_calibration()
     if not hasattr(estimator, "classes_"):
         return _named(outputs, *calibration.interval(outputs, level) if calibration else ())
@@ -139,5 +140,5 @@ def _of_formula(
             band = () if level is None else fits[code].band(x[rows], level, prediction=True)
             outputs[:, rows] = fits[code].predict(x[rows]), *band
         else:
-            counts["have a gap or an unknown group, and so no prediction"] += len(rows)
+            counts["a gap or an unknown group, and so no prediction"] += len(rows)
     return _named(*outputs)

@@ -69,7 +69,7 @@ def fit_table(
         f"{run.held_out_rows:,} {where}.",
         *notes,
         *run.notes,
-        *[f"Left out {no_target:,} rows that have no target."] * bool(no_target),
+        *[f"Left out {text.counted(no_target, 'row')} with no target."] * bool(no_target),
         *(f"Left out the column {name!r} ({reason})." for name, reason in dropped.items()),
         *(f"{_KINDS[kind]}: {text.listed(own, 20)}." for kind, own in names.items() if own),
         f"Model: {model.description} ({model.engine} engine).",

@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import functools
 import numbers
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -19,7 +20,13 @@ import pyarrow.compute as pc
 
 from fitling.data import dates
 from fitling.data.dates import BadCell
-from fitling.data.labels import codes_among, is_gap, label_of, usual_spellings
+from fitling.data.labels import (
+    check_spellings_are_kept,
+    codes_among,
+    is_gap,
+    label_of,
+    usual_spellings,
+)
 from fitling.data.meaning import UNRECORDED, Kind, Meaning
 from fitling.errors import FitlingError
 from fitling.files.cells import GAPS_AMONG_VALUES, Style, is_date, is_number, number_in, seconds_in
@@ -117,6 +124,8 @@ class Column:
             return meaning
         order = self.style.day_first
         if order is None and self._type != "M":
+            with self._naming_the_cell():
+                dates.check_year_is_last(self._values)
             order = dates.order_shown_by(self._values)
         zone = getattr(self._series.dtype, "tz", None)
         zone = getattr(zone, "key", None) or getattr(zone, "zone", None)  # zoneinfo's, or pytz's
@@ -143,16 +152,28 @@ class Column:
         return values
 
     def _numbers(self, meaning: Meaning) -> tuple[Array, Meaning]:
-        style = self.style
+        # A frame has no separators to show where it was written, so the model's file speaks.
+        style = (
+            self.style if self._is_from_a_file else Style(points_may_group=meaning.decimal == ",")
+        )
         if self._type == "m":
             return self._series.dt.total_seconds().to_numpy(float, na_value=np.nan), meaning
+        if meaning.kind != "number" and self._is_from_a_file and self._series.dtype == object:
+            is_bare = np.array([type(cell) in (int, float) and cell != 0 for cell in self._values])
+            self.refuse(
+                is_bare[self.distinct[0]],
+                f"holds a plain number, but is a {meaning.kind}. A workbook may count it in days "
+                "or in seconds, so format the cells as [h]:mm:ss",
+            )
         points_may_group = style.points_may_group or "," in (style.decimal, meaning.decimal)
         if (plain := self._plain_numbers) is not None:
             if self._type in "iufb":
                 return plain, meaning
             grouped = r"^\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*$"
             if not (points_may_group and self._series.str.match(grouped).any()):
-                return plain, replace(meaning, decimal="." if (plain % 1 > 0).any() else None)
+                return plain, replace(
+                    meaning, decimal="." if (plain > np.floor(plain)).any() else None
+                )
         with self._naming_the_cell():
             values, meaning = _numbers_in(self._values, style, meaning)
         return values[self.distinct[0]], meaning
@@ -204,6 +225,10 @@ class Column:
         spelt[kept] = usual_spellings([cells[k] for k in kept], counts[kept], merges_case)
         return spelt[codes]
 
+    def names_among_codes(self) -> list[str]:
+        """Among codes such as EU and AS, NA is one more."""
+        return ["NA"] * all(re.fullmatch("[A-Z]{2}", c) for c in set(self.labels()) - {None})
+
     def groups(self) -> Array:
         """Among names of groups, NA is North America or Namibia."""
         return self.spelt(["NA"] * (self.kind == "category"))
@@ -211,6 +236,9 @@ class Column:
     def codes(self, levels: Sequence[object]) -> tuple[Array, Array]:
         """Each row's level, counting from 1 or else 0; and which rows hold some other value."""
         positions, cells = self.distinct
+        if self._type in "iuf":
+            with self._naming_the_cell():
+                check_spellings_are_kept(cells, levels)
         codes = codes_among(cells, levels)
         return codes[positions], ((codes == 0) & ~np.array([*map(is_gap, cells)]))[positions]
 
@@ -238,7 +266,7 @@ def _kind_of(cell: object) -> Kind:
         return "number" if is_number(text) else "date"
     if (seconds := seconds_in(text)) is None:
         return "category"
-    return "time" if 0 <= seconds < _DAY and "day" not in text else "duration"
+    return "time" if 0 <= seconds < _DAY and not re.search("day|^P", text) else "duration"
 
 
 def _number_of(cell: Any, mark: str, kind: Kind) -> float | None:
@@ -271,9 +299,8 @@ def _numbers_in(cells: Sequence[Any], style: Style, meaning: Meaning) -> tuple[A
     if doubtful.size and (meaning.is_grouped or written == {meaning.decimal}):
         learnt = meaning.decimal
     said = {style.decimal} if style.decimal in marks else {shown, learnt} - {None}
-    if doubtful.size and (
-        len(said) > 1 or not (said or (written == {"."} and not style.points_may_group))
-    ):
+    is_plain = written == {"."} and not style.points_may_group
+    if doubtful.size and (len(said) > 1 or not (said or is_plain)):
         raise BadCell(
             doubtful[0],
             "which is ambiguous: the mark may be a decimal one, or may group thousands. Pass "

@@ -31,6 +31,15 @@ def order_shown_by(cells: Sequence[Any]) -> bool | None:
     return False if any(int(match[3]) > 12 for match in found) else None
 
 
+def check_year_is_last(cells: Sequence[Any]) -> None:
+    """24-01-11 may start with its year, and does if the last number is the one that moves."""
+    found = {k: m for k, cell in enumerate(cells) if (m := YEAR_LAST.fullmatch(str(cell)))}
+    firsts, lasts = ({match[k] for match in found.values()} for k in (1, 4))
+    may_be_days = all(len(last) == 2 and 0 < int(last) <= 31 for last in lasts)
+    if may_be_days and len(lasts) > len(firsts) and min(map(int, firsts)) > 12:
+        raise BadCell(min(found), "whose year may come first or last. Write the years in full")
+
+
 def clocks_in(cells: Sequence[Any], day_first: bool | None, learnt: bool | None) -> list[Array]:
     """What each cell's clock shows, and how far that is ahead of UTC. None is a gap."""
     shown, texts, offsets = order_shown_by(cells), [], list[Any]()

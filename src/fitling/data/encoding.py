@@ -110,7 +110,7 @@ class Encoding:
 
 def _category_or_text(cells: Column, may_identify: bool) -> tuple[Meaning, str | None]:
     """With the reason to leave the column out, if there is one."""
-    counts = pd.Series(cells.labels()).value_counts(dropna=False)
+    counts = pd.Series(cells.labels(cells.names_among_codes())).value_counts(dropna=False)
     present = counts[counts.index.notna()]
     is_mostly_distinct = len(present) > max(present.sum() / 2, _FEW_CATEGORIES)
     common = present if len(present) <= _FEW_CATEGORIES else present[present > 1]

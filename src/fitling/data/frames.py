@@ -43,4 +43,4 @@ def as_column(values: Table, name: str) -> Column:
     """Of a series from any library, an array or a list."""
     if hasattr(values, "to_arrow"):
         values = pd.arrays.ArrowExtensionArray(values.to_arrow())
-    return Column(pd.Series(values).rename(name))
+    return Column((values if isinstance(values, pd.Series) else pd.Series(values)).rename(name))

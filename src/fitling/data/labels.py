@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from fitling.data.dates import BadCell
 from fitling.files.cells import GAPS, number_in
 from fitling.graph.node import Array
 
@@ -22,7 +24,7 @@ def is_gap(cell: object) -> bool:
 
 def label_of(value: object) -> str:
     """One spelling for a category, so that 3, 3.0 and "3" are one, and so are True and "TRUE"."""
-    text = str(value).strip().removesuffix(" 00:00:00")
+    text = unicodedata.normalize("NFC", str(value)).strip().removesuffix(" 00:00:00")
     if text.lower() in ("true", "false"):
         return text.lower()
     return text.partition(".")[0] if re.fullmatch(r"-?\d+\.0*", text) else text
@@ -46,6 +48,20 @@ def codes_among(cells: Sequence[Any], levels: Sequence[object]) -> Array:
         return by_likeness or exact.get(_TRUTHS.get(label, ""), 0)
 
     return np.array(list(map(code_of, cells)), int)
+
+
+def check_spellings_are_kept(numbers: Sequence[Any], levels: Sequence[object]) -> None:
+    """Refuses a number that could have been read from either of two levels."""
+    spellings = defaultdict(list)
+    for level in levels:
+        spellings[number_in(str(level), ".")].append(str(level))
+    for k, number in enumerate(numbers):
+        if number is not None and len(alike := spellings[number]) > 1:
+            raise BadCell(
+                k,
+                f"which may be the label {alike[0]!r} or {alike[1]!r}. Read the column as text, "
+                "as pandas does with dtype=str",
+            )
 
 
 def usual_spellings(cells: Sequence[Any], counts: Array, merges_case: bool) -> list[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -15,11 +16,13 @@ GAPS_AMONG_VALUES = GAPS | {"none", "-", "--", "–", "—", ".", "..", "missing
 """Among categories, "None" may well be one."""
 
 _GROUPING = {".": " '’\u00a0\u202f\u2009,", ",": " '’\u00a0\u202f\u2009."}
-_CLEANED = {mark: str.maketrans(mark, ".", grouping) for mark, grouping in _GROUPING.items()}
+_CLEANED = {
+    mark: str.maketrans(f"{mark}dD", ".ee", grouping) for mark, grouping in _GROUPING.items()
+}
 _NUMBERS = {
     mark: re.compile(
         rf"[+-]?(((\d+|[1-9]\d{{0,2}}([{grouping}]\d{{2,3}})*[{grouping}]\d{{3}})([{mark}]\d*)?"
-        rf"|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity)",
+        rf"|[{mark}]\d+)(e[+-]?\d+|d[+-]\d\d)?|inf|infinity)",
         re.I | re.A,
     )
     for mark, grouping in _GROUPING.items()
@@ -40,6 +43,7 @@ _OTHER_DATE = re.compile(
 _TIME = re.compile(
     r"(?:(-?\d+) days?,? ?\+?)?(?:(-?)(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)?)?", re.I
 )
+_ISO_DURATION = re.compile(r"P(?:(\d+)D)?T(?=\d)(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?")
 _UNIT = (
     r"[fpnuµμmcdkMG]?(?:[smgVAWJKNLlMSTFHCΩÅ]|Hz|Pa|mol|eV|[Oo]hm|bar|rad|Wh|Ah|Da)|[%‰°$€£h]|dBm?"
     r"|(?i:[°º] ?[cf]|deg(?:rees?)? ?[cf]?|(?:milli|micro|nano|kilo|centi)?(?:second|sec|volt|amp"
@@ -79,6 +83,8 @@ def number_in(text: str, mark: str) -> float | None:
 
 def seconds_in(text: str) -> float | None:
     """Those of a duration, or since midnight. 45:30 has none: it may be hours or minutes."""
+    if match := _ISO_DURATION.fullmatch(text):
+        return sum(map(operator.mul, map(float, match.groups("0")), (86_400, 3600, 60, 1)))
     if not text or not (match := _TIME.fullmatch(text)):
         return None
     days, sign, hours, minutes, seconds, half = match.groups("")

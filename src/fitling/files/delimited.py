@@ -111,13 +111,13 @@ class Delimited:
             yield from cursor.sql(query).to_arrow_reader(rows)
 
     def rows_to_check(self, rows: int) -> Iterator[tuple[int, Row]]:
-        """With their positions: the last rows, and those that are blank, ragged or hold a #."""
+        """With their positions: the last rows, and those that are blank, ragged or odd."""
         own, spare = (
             ", ".join(s) for s in (self._slots[: self._width], self._slots[self._width :])
         )
         is_odd = (
-            f"regexp_matches(concat({own}), '#|^[\\s{_BLANK_LINE}]*$') OR c{self._width - 1} IS "
-            f"NULL OR trim(concat({spare})) <> ''"
+            f"regexp_matches(concat({own}), '(?i)#|\\n|^(sub)?total|^[\\s{_BLANK_LINE}]*$') OR "
+            f"c{self._width - 1} IS NULL OR trim(concat({spare})) <> ''"
         )
         first = 0
         for batch in self.batches(rows, [f"nullif(trim(concat({spare})), '')", is_odd]):
@@ -125,7 +125,7 @@ class Delimited:
             is_chosen[np.flatnonzero(~is_chosen)[-FOOTER_ROWS:]] = True
             columns = [cells.to_pylist() for cells in batch.filter(is_chosen).columns[:-1]]
             for k, *row in zip(np.flatnonzero(is_chosen).tolist(), *columns, strict=True):
-                yield first + k, [cell.strip() for cell in row if cell is not None]
+                yield first + k, [cell for cell in row if cell is not None]
             first += len(batch)
 
 

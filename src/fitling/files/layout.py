@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import compress, islice, zip_longest
 
 from fitling.errors import FitlingError
 from fitling.files.cells import GAPS, is_unit, is_value, is_word
@@ -14,6 +14,7 @@ from fitling.files.names import check_names, name_key
 
 Row = list[str]
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.I)
+_STATISTIC = re.compile(r"n|count|median|(min|max)(imum)?|s[de]m?|st\.?d?\.? ?(dev)?\.?", re.I)
 _RULE = re.compile(r"[-=_*]{5}[-=_*: ]*|>>.*<<|")
 LINES_LOOKED_AT, FOOTER_ROWS, _MOST_ROWS_ABOVE_AN_UNNAMED_HEADER = 1000, 60, 100
 
@@ -65,6 +66,13 @@ class Layout:
     def _is_ragged(self, row: Row) -> bool:
         return len(row) != len(self.names)
 
+    def holds_whole_rows(self, row: Row, separator: str) -> bool:
+        """Whether a stray quote has joined lines that would each be a row of data."""
+        lines = [line.split(separator) for line in separator.join(row).split("\n")[:2]]
+        cells = [cell.strip() for line in lines for cell in compress(line, self.valued)]
+        are_whole = [len(line) for line in lines] == [len(self.names)] * 2
+        return are_whole and bool(cells) and not any(map(is_word, cells))
+
     def footer_among(self, last_rows: Sequence[tuple[int, Row]]) -> int:
         """How many of the last rows, given with their positions, are a footer.
 
@@ -76,10 +84,9 @@ class Layout:
             cells = [cell for cell, is_valued in zip(row, self.valued, strict=False) if is_valued]
             words, has_values = sum(map(is_word, cells)), any(map(is_value, cells))
             is_summary = _SUMMARY.fullmatch(row[0]) and leads[row[0]] == 1
-            is_summary = is_summary and (
-                self.valued[0] or (has_values and "total" in row[0].lower())
-            )
-            if not (is_summary or words or _is_alone(row) or self._is_ragged(row)):
+            is_summary = is_summary and (self.valued[0] or has_values)
+            may_follow = words or _is_alone(row) or _STATISTIC.fullmatch(row[0])
+            if not (is_summary or may_follow or self._is_ragged(row)):
                 break
             is_apart = position > last_rows[k - 1][0] + 1 or _RULE.fullmatch(row[0])
             is_note = (self._is_ragged(row) or _is_alone(row)) and (words or not has_values)
@@ -87,6 +94,10 @@ class Layout:
             if is_summary or (is_word(row[0]) and (is_apart or is_note or words == len(row) > 1)):
                 count = len(last_rows) - k
         return count
+
+
+def is_a_total(row: Row) -> bool:
+    return "total" in row[0].lower() and bool(_SUMMARY.fullmatch(row[0]))
 
 
 def wanted_in(rows: Sequence[Row], wanted: Sequence[str]) -> list[int]:

@@ -52,6 +52,8 @@ def write_table(
 
 
 def _as_text(cells: pd.Series, separator: str) -> pa.Array:
+    if getattr(cells.dtype, "pyarrow_dtype", None) in (pa.binary(), pa.large_binary()):
+        raise FitlingError(f"The column {cells.name!r} holds bytes. Write to a .parquet file.")
     is_number = cells.dtype.kind in "iuf"
     is_text = cells.dtype != object and pd.api.types.is_string_dtype(cells.dtype)
     text = pa.array(cells if is_number or is_text else cells.astype("string")).cast(pa.string())

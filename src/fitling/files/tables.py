@@ -26,12 +26,13 @@ from fitling.files.arrow import as_pandas
 from fitling.files.atomic import PathLike, no_room_in
 from fitling.files.cells import ERRORS, Style, decimal_mark_shown_by
 from fitling.files.delimited import Delimited
-from fitling.files.layout import FOOTER_ROWS, LINES_LOOKED_AT, Layout, Row, top_of
+from fitling.files.layout import FOOTER_ROWS, LINES_LOOKED_AT, Layout, Row, is_a_total, top_of
 from fitling.files.names import check_names, find_name
 from fitling.files.table_output import is_parquet
 from fitling.report.text import counted
 
 CELLS_IN_A_PIECE = 2_000_000
+_NO_SEPARATOR = "\0"
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,8 @@ class TableFile:
         rows = [[str(cell).strip() for cell in row] for row in cells[:LINES_LOOKED_AT]]
         layout = self._layout(rows, top_of(rows, wanted, self.options.skip is not None))
         body = [row[: len(self.names)] for row in cells[layout.first :]]
-        self._survey(layout, enumerate([str(cell).strip() for cell in row] for row in body))
+        self._survey(layout, enumerate(list(map(str, row)) for row in body), _NO_SEPARATOR)
+        self._learn_decimal_mark(layout, body, _NO_SEPARATOR)
         self._pieces = lambda count: [pd.DataFrame(body, dtype=object)]
 
     def _open_text(self, wanted: Sequence[str], copy: Path) -> None:
@@ -120,13 +122,16 @@ class TableFile:
             text = Delimited(file, wanted, self.options.skip)
             layout = self._layout(text.rows, text.top)
             text.load(layout.first, len(self.names), copy, self.database)
-        self._survey(layout, text.rows_to_check(self._piece_rows))
+        self._survey(layout, text.rows_to_check(self._piece_rows), text.separator)
         body = (row for row in text.rows[layout.first :] if not layout.is_comment(row))
-        values = (cell for row in body for cell in itertools.compress(row, layout.valued))
-        shown = decimal_mark_shown_by(itertools.islice(values, 5000))
-        may_group = text.separator == ";" or (shown == "," and text.separator != ",")
-        self.style = replace(self.style, shown_decimal=shown, points_may_group=may_group)
+        self._learn_decimal_mark(layout, body, text.separator)
         self._pieces, self.is_typed = text.batches, False
+
+    def _learn_decimal_mark(self, layout: Layout, body: Iterable[Any], separator: str) -> None:
+        values = (cell for row in body for cell in itertools.compress(row, layout.valued))
+        shown = decimal_mark_shown_by(c for c in itertools.islice(values, 5000) if type(c) is str)
+        may_group = separator == ";" or (shown == "," and separator != ",")
+        self.style = replace(self.style, shown_decimal=shown, points_may_group=may_group)
 
     def _layout(self, rows: Sequence[Row], top: int) -> Layout:
         layout = Layout.of(rows, top, self.options.header)
@@ -139,11 +144,19 @@ class TableFile:
         self.notes += [f"Read a row of units: {units:.200}."] * bool(units)
         return layout
 
-    def _survey(self, layout: Layout, rows: Iterable[tuple[int, Row]]) -> None:
+    def _survey(self, layout: Layout, rows: Iterable[tuple[int, Row]], separator: str) -> None:
         """Tells data from the rest. Any row that is not among these is known to be data."""
         blanks, comments, errors = list[int](), list[int](), Counter[str]()
         last, broken = deque[tuple[int, Row]](maxlen=FOOTER_ROWS), list[tuple[int, Row]]()
-        for position, row in rows:
+        totals = list[int]()
+        for position, cells in rows:
+            if layout.holds_whole_rows(cells, separator):
+                raise FitlingError(
+                    f"In {self.path}, a quote in the row that starts {cells[0]!r:.40} runs on into "
+                    'the next rows. Delete it, or double it inside quotes, as in "5"" pipe".'
+                )
+            row = [cell.strip() for cell in cells]
+            totals += [position] * is_a_total(row)
             if not any(row) or layout.is_comment(row):
                 (comments if any(row) else blanks).append(position)
                 continue
@@ -168,6 +181,8 @@ class TableFile:
         self._note(len(comments), "Skipped {} of comment.", "line")
         starts = repr(last[data][1][0][:40]) if data < len(last) else ""
         self._note(len(last) - data, f"Skipped {{}} below the table, from {starts} on.", "line")
+        kept = sum(position < end for position in totals)
+        self._note(kept, "Kept {} named Total among the data. Delete any that are sums.", "row")
         self._note(errors.total(), f"Read {{}} as gaps: {', '.join(errors)}.", "spreadsheet error")
 
     def _note(self, count: int, sentence: str, noun: str) -> None:

@@ -83,9 +83,11 @@ def _draw_effect(
     values, means = effect_of(model, x, source)
     curves = {f"{target}[{k}]": curve for k, curve in enumerate(means.T[:_MOST_CLASSES])}
     if scores.classes is not None:
-        moved = np.argsort(-np.ptp(means, axis=0))[:_MOST_CLASSES] if means.shape[1] > 2 else [1]
-        curves = {str(scores.classes[k]): means[:, k] for k in moved}
-        target = f"chance of {scores.classes[1]}" if len(moved) == 1 else "chance"
+        # Every picture shows the same classes, so that each keeps its colour.
+        counts = np.bincount(scores.y.astype(int), minlength=means.shape[1])
+        shown = np.sort(np.argsort(-counts)[:_MOST_CLASSES]) if len(counts) > 2 else [1]
+        curves = {str(scores.classes[k]): means[:, k] for k in shown}
+        target = f"chance of {scores.classes[1]}" if len(shown) == 1 else "chance"
     if source.kind == "category":
         values = np.array(["(unknown)", *source.levels])[values.astype(int)]
     elif source.kind == "date":

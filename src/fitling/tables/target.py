@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 import numpy as np
 import pandas as pd
 
@@ -26,9 +24,7 @@ class Target:
             is_text = pd.Series(cells.numbers(self.meaning)).nunique() <= 2
         self.task = task or ("classification" if is_text else "regression")
         if self.task == "classification":
-            # Among codes such as EU and AS, NA is one more.
-            others = set(cells.labels()) - {None}
-            self._names = ["NA"] * all(re.fullmatch("[A-Z]{2}", label) for label in others)
+            self._names = cells.names_among_codes()
             self.learn_classes(sample)
 
     def learn_classes(self, frame: pd.DataFrame) -> Array:
