@@ -39,8 +39,8 @@ if TYPE_CHECKING:
     from fitling.api.scipy_style import curve_fit
     from fitling.api.search import accuracy, search
     from fitling.forecasts.forecaster import Forecaster
+    from fitling.graph.scanning import scan
     from fitling.losses.crf import crf, crf_loss
-    from fitling.models.recurrence import scan
     from fitling.models.signals import conv1d, residual, signal_mean
     from fitling.saved.export import export
     from fitling.saved.loading import load
@@ -110,7 +110,7 @@ _LAZY = {
     "search": "api.search",
     "crf": "losses.crf",
     "crf_loss": "losses.crf",
-    "scan": "models.recurrence",
+    "scan": "graph.scanning",
     "conv1d": "models.signals",
     "residual": "models.signals",
     "signal_mean": "models.signals",

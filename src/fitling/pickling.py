@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 import pickle
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 
 class HoldsFunctions:
@@ -20,6 +21,16 @@ class HoldsFunctions:
 class Immutable(HoldsFunctions):
     def __deepcopy__(self, memo: object) -> Self:
         return self
+
+
+class Held(Immutable):
+    """A function that pickles, even if it is a lambda."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
 
 
 def by_record(kind: type, *arguments: object) -> tuple[object, ...]:

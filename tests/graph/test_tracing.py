@@ -1,7 +1,5 @@
 """What traces gives NumPy's own answer, and what does not is refused with the line and the cure."""
 
-import math
-
 import numpy as np
 import pytest
 import scipy.special
@@ -118,14 +116,6 @@ def test_zero_times_anything_is_zero_in_a_derivative():
     ]
 
 
-def uses_math(x, k):
-    return math.exp(k) * x
-
-
-def branches(x, k):
-    return x if k > 0 else -x
-
-
 def draws(x, k):
     noise = np.random.normal()
     return k * x + noise
@@ -138,36 +128,30 @@ def draws_from_a_generator(x, k):
     return k * x + GENERATOR.normal()
 
 
-def builds_an_array(x, k):
-    return np.array([k, x]).sum()
+def sorts(x, k):
+    return np.sort(k * x)
 
 
-def assigns(x, k):
-    out = np.zeros(2)
-    out[0] = k
-    return out.sum()
+def iterates(x, k):
+    while k > 1e-3:
+        k = k / 2
+    return k * x
 
 
 @pytest.mark.parametrize(
-    ("model", "line", "cure"),
+    ("model", "engine", "line", "cause"),
     [
-        (uses_math, "math.exp(k) * x", "np.exp"),
-        (branches, "x if k > 0", "np.where"),
-        (draws, "noise = np.random.normal()", "outside the function"),
-        (draws_from_a_generator, "GENERATOR.normal()", "outside the function"),
-        (builds_an_array, "np.array([k, x])", "np.stack"),
-        (assigns, "out[0] = k", "np.stack"),
-        (lambda x, k: k * (x - x.mean()), "x.mean()", "one example"),
-        (lambda x, k: k * (x - x[0]), "x[0]", "one example"),
-        (lambda x, k: k * x / len(x), "len(x)", "one example"),
-        (lambda x, k: np.sort(np.stack([k, x]))[0], "np.sort", "docs/tracing.md"),
+        (draws, "auto", "noise = np.random.normal()", "outside the function"),
+        (draws_from_a_generator, "auto", "GENERATOR.normal()", "outside the function"),
+        (sorts, "native", "np.sort(k * x)", "sort cannot be traced"),
+        (iterates, "native", "while k > 1e-3", "Too many branches"),
     ],
 )
-def test_what_cannot_be_traced_is_refused(model, line, cure):
+def test_a_refusal_names_the_line(model, engine, line, cause):
     with pytest.raises(fl.FitlingError) as refusal:
-        fl.fit(model, [1, 2, 3], [2, 4, 6], [1.0])
+        fl.fit(model, [1, 2, 3], [2, 4, 6], [1.0], engine=engine)
 
-    assert all(part in str(refusal.value) for part in (__file__, line, cure))
+    assert all(part in str(refusal.value) for part in (__file__, line, cause))
 
 
 @pytest.mark.parametrize("engine", ["numpy", "native"])

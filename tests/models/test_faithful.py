@@ -7,20 +7,11 @@ from curves import GRID, X, Y, line
 import fitling as fl
 
 
-def test_the_size_of_one_example_is_not_taken_for_the_columns():
-    with pytest.raises(fl.FitlingError, match="one example at a time"):
-        fl.fit(lambda x, a: a * x / x.size, GRID, GRID)
-
-
-def test_the_users_own_except_cannot_hide_a_branch():
-    def model(x, a):
-        try:
-            return a * x if x > 5 else a
-        except Exception:
-            return a
-
-    with pytest.raises(fl.FitlingError, match=r"np\.where"):
-        fl.fit(model, GRID, GRID)
+def swallows_errors(x, a):
+    try:
+        return a * x if x > 5 else a
+    except Exception:
+        return a
 
 
 def through_a_view(x, a):
@@ -31,15 +22,35 @@ def through_a_view(x, a):
 
 
 def by_type(x, a):
-    return a * x * (2 if isinstance(a, float) else 1)
+    return a * x * (2 if type(a).__module__ == "numpy" else 1)
+
+
+def only_far_along(x, a):
+    y = a * np.array(x)
+    y[30:] = 0
+    return y
+
+
+@pytest.mark.parametrize(
+    "model", [through_a_view, by_type, only_far_along, lambda x, a: a * x / np.size(x)]
+)
+def test_the_function_itself_is_what_is_fitted(model):
+    a = np.float64(3)
+    y = np.array([model(t, a) for t in X]) if model is through_a_view else model(X, a)
+
+    assert fl.fit(model, X, y).theta == pytest.approx([3])
+    assert fl.fit_many(model, X, [y, 2 * y]).params["a"] == pytest.approx([3, 6])
+
+
+def test_a_function_that_runs_on_the_whole_array_means_that():
+    # Called on the array, it takes the `except` branch.
+    assert fl.curve_fit(swallows_errors, GRID, GRID)[0] == pytest.approx([np.mean(GRID)])
 
 
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: fl.fit(through_a_view, X, Y),
-        lambda: fl.fit(by_type, X, Y),
-        lambda: fl.fit_many(by_type, X, [Y, Y]),
+        lambda: fl.fit(by_type, X, Y, engine="native"),
         lambda: fl.minimize(lambda a: (by_type(1, a) - 3) ** 2),
         lambda: fl.fit(line, X, Y, loss=fl.Loss(lambda p, y: (by_type(1, p) - y) ** 2)),
     ],

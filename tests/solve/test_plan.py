@@ -14,9 +14,8 @@ from fitling.solve.request import Request
 def plan_of(model, theta, width=(), loss=fl.mse_loss, **asked):
     x = np.ones((5000, *width))
     recipe = Recipe.of(model, x, theta)
-    problem, start = Constraints(None, None).problem_of(
-        recipe, theta, loss, Data.of(recipe.dtype, x, np.ones(5000))
-    )
+    start, data = recipe.start(width, theta), Data.of(recipe.dtype, x, np.ones(5000))
+    problem = Constraints(None, None).problem_of(recipe.traced(width, start), loss, data, start)
     return plan_for(
         problem, given_values(problem, start), Request(is_block=recipe.is_block, **asked)
     )

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fitling.data.examples import as_numbers
 from fitling.data.rows import Data
+from fitling.engines import Hardware
 from fitling.errors import FitlingError
 from fitling.graph.interpreter import evaluate
 from fitling.graph.node import Array, Node, Shape
 from fitling.losses.criterion import Criterion
 from fitling.losses.problem import AnyProblem, DataProblem, Problem
 from fitling.losses.terms import check_loss_is_faithful
-from fitling.models.faithful import check_faithful, nudged, rows_to_compare
-from fitling.models.model import Recipe
-from fitling.models.parameters import Start, Theta, Unknown, check_names
+from fitling.models.faithful import rows_to_compare
+from fitling.models.model import Model, Recipe
+from fitling.models.parameters import Start, Unknown, check_names
+from fitling.solve.runtime import Runtime
 
 Bounds = Mapping[str, Sequence[ArrayLike | None]]
 Fixed = Mapping[str, ArrayLike]
@@ -33,12 +37,25 @@ class Constraints:
         self.bounds, self.fixed = bounds or {}, fixed or {}
         self.names = [*self.bounds, *self.fixed]
 
-    def problem_of(
-        self, recipe: Recipe, theta: Theta, loss: Criterion, data: Data
-    ) -> tuple[DataProblem, Start]:
-        start, fixed = self.with_fixed(recipe.start(data.x.shape[1:], theta))
-        model = recipe.traced(data.x.shape[1:], start)
-        return self.bounded(DataProblem.of(model, loss, data, fixed), start), start
+    def problem_of(self, model: Model, loss: Criterion, data: Data, start: Start) -> DataProblem:
+        fixed: Any = {name: start[name] for name in self.fixed}
+        return self.bounded(DataProblem.of(model, loss, data, fixed), start)
+
+    def limits(self, start: Start) -> Array:
+        """The lower and upper ends for all of θ, as two rows. They meet where a value is fixed."""
+        check_names(self.bounds, list(start), "bounds")
+        pairs: dict[str, Any] = {name: [start[name]] * 2 for name in self.fixed}
+        for name in self.bounds.keys() - self.fixed.keys():
+            pairs[name] = _limits(name, self.bounds[name], start[name])
+        ends = np.array([[-np.inf], [np.inf]])
+        return np.hstack(
+            [
+                np.reshape(pairs[name], (2, -1))
+                if name in pairs
+                else ends.repeat(math.prod(v.shape), 1)
+                for name, v in start.items()
+            ]
+        )
 
     def with_fixed(self, start: Start) -> tuple[Start, dict[str, Array]]:
         """The start with the fixed values in it, and those values."""
@@ -65,17 +82,31 @@ def given_values(problem: Problem, start: Start) -> dict[Node, Array]:
     return {node: value for node, value in values.items() if not isinstance(value, Unknown)}
 
 
-def check_traced(recipe: Recipe, problem: DataProblem, theta: Mapping[str, Array]) -> None:
-    """Refuses an answer at which the graphs differ from real calls of the user's functions."""
-    model, data = problem.model, problem.data[rows_to_compare(problem.data.x)]
-    inputs = {model.x: data.x} | {p: theta[name] for name, p in model.parameters.items()}
-    if recipe.text is None:
-        # A slip can hide at the answer, where it leaves a parameter at 0 or its start.
-        nearby = {p: np.asarray(nudged(inputs[p]), p.dtype) for p in problem.parameters}
-        for values in (inputs, inputs | nearby)[: 1 if recipe.is_block else 2]:
-            check_faithful(recipe.function, model.output, values)
+def check_loss(problem: DataProblem, theta: Mapping[str, Array]) -> None:
+    """Refuses an answer at which the graph of a user's own loss differs from real calls of it."""
     if problem.loss.targets == "any":
+        model, data = problem.model, problem.data[rows_to_compare(problem.data.x)]
+        inputs = {model.x: data.x} | {p: theta[name] for name, p in model.parameters.items()}
         check_loss_is_faithful(problem.loss, evaluate([model.output], inputs)[0], data.y)
+
+
+def gives_y(loss: Criterion) -> bool:
+    return getattr(loss, "targets", None) in ("numbers", "counts")
+
+
+def runtime_for(
+    recipe: Recipe, engine: str, threads: int | None, client: Any, seed: int
+) -> Runtime:
+    """The engine "python" is a way to read a function. NumPy does the rest of the work."""
+    if engine == "python" and not recipe.is_function:
+        raise FitlingError(
+            "engine='python' calls a function as it is. Formulas and blocks compile."
+        )
+    return Runtime(Hardware("numpy" if engine == "python" else engine, threads, client), seed)
+
+
+def suited(runtime: Runtime, model: Model) -> Runtime:
+    return replace(runtime, hardware=Hardware("numpy")) if model.calls else runtime
 
 
 def _limits(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fitling.data.form import as_complex, as_pairs
 from fitling.errors import FitlingError
 from fitling.graph.node import Array
 from fitling.infer import bands
@@ -58,7 +59,9 @@ class Findings:
     @property
     def theta(self) -> list[float | Array]:
         """The parameters in argument order, so that `model(x, *fit.theta)` is the prediction."""
-        return list(self.params.values())
+        *leading, last = self.params.values()
+        is_starred = self._predictor is not None and self.model.form.is_starred
+        return [*leading, *np.ravel(last).tolist()] if is_starred else [*leading, last]
 
     @property
     def model(self) -> Model:
@@ -117,10 +120,12 @@ class Findings:
             raise FitlingError(f"level is a probability such as 0.95, not {level}.")
         uncertainty, centre = self.known_uncertainty(), self.predict(x)
         error = bands.curve_error(self.known_predictor(), self.fixed, uncertainty, x)
+        centre = as_pairs(centre) if (is_complex := self.model.form.is_complex) else centre
         error = error.reshape(np.shape(centre))
         if self._targets == "counts":
             return bands.band_of_counts(centre, error, level, prediction)
-        return bands.band_of_numbers(centre, error, uncertainty, level, prediction)
+        low, high = bands.band_of_numbers(centre, error, uncertainty, level, prediction)
+        return (as_complex(low), as_complex(high)) if is_complex else (low, high)
 
     def heading(self) -> str:
         rows = f" on {self.rows:,} rows" if self._predictor else ""

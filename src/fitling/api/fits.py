@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from fitling.api.remarks import ENDINGS
 from fitling.api.result import Fit
 from fitling.data.examples import check_indexes, column_names
-from fitling.data.groups import groups_of
+from fitling.data.form import rows_among
+from fitling.data.groups import groups_of, members_of
 from fitling.errors import FitlingError, suggest
 from fitling.files import model_file
 from fitling.files.atomic import PathLike
@@ -21,9 +22,10 @@ from fitling.files.records import Record, checked
 from fitling.graph.node import Array
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import DataProblem
+from fitling.models.calls import Function
 from fitling.models.model import Model
 from fitling.models.parameters import element_name, plain_value
-from fitling.models.predictor import Predictor
+from fitling.models.whole_predictor import predictor_for
 from fitling.report import text
 from fitling.solve.plan import Plan
 from fitling.solve.solution import Status, is_converged
@@ -118,7 +120,7 @@ class Fits:
             status=Status(self.status[k]),
             message=ENDINGS[Status(self.status[k])].format(""),
             rows=int(self.points[k]),
-            _predictor=Predictor(predictor.model, values, predictor.hardware),
+            _predictor=predictor_for(predictor.model, values, predictor.hardware),
             _uncertainty=self._uncertainty and self._uncertainty[k],
             _sample=self._problem.group(k) if self._problem and np.isfinite(self.loss[k]) else None,
         )
@@ -151,10 +153,12 @@ class Fits:
         groups, codes = groups_of(by if np.ndim(by) else [by] * len(rows))  # type: ignore[arg-type]
         if len(codes) != len(rows):
             raise FitlingError(f"x has {len(rows)} rows, but by has {len(codes)}.")
-        predictions = np.full((len(rows), *predictor.model.output.shape), np.nan)
-        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        form, members = predictor.model.form, members_of(codes)
+        shape = predictor.model.output.shape[: -1 if form.is_complex else None]
+        predictions = np.full((len(rows), *shape), np.nan, complex if form.is_complex else float)
         for group, own in zip(groups, members, strict=False):
-            predictions[own] = self[group].predict(rows[own])
+            its = rows_among(x, own) if predictor.model.whole else rows[own]
+            predictions[own] = self[group].predict(rows[own].T if form.columns else its)
         return predictions
 
     def plot(self, groups: Sequence[Hashable] | None = None, ax: Axes | None = None) -> Axes:
@@ -220,9 +224,9 @@ class Fits:
         }
 
     @classmethod
-    def from_record(cls, record: Record) -> Fits:
+    def from_record(cls, record: Record, function: Function | None = None) -> Fits:
         groups = checked("groups", record["groups"], list[str | float])
-        template = Fit.from_record(record["template"])
+        template = Fit.from_record(record["template"], function)
         names, count, size = ("points", "statuses", "thetas", "losses"), len(groups), template.size
         points, codes, thetas, losses = (checked(name, record[name], Array) for name in names)
         if {points.shape, codes.shape, losses.shape} != {(count,)} or thetas.shape != (count, size):

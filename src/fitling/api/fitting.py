@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -9,25 +10,35 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitling.api.arguments import Bounds, Constraints, Fixed, check_traced, given_values
+from fitling.api.arguments import (
+    Bounds,
+    Constraints,
+    Fixed,
+    check_loss,
+    given_values,
+    gives_y,
+    runtime_for,
+    suited,
+)
+from fitling.api.points import Points, inputs_of
 from fitling.api.result import Fit
 from fitling.data.examples import check_indexes
-from fitling.data.rows import Data
-from fitling.data.standardize import needs_float64
+from fitling.data.form import shape_of
 from fitling.engines import Hardware
 from fitling.engines.spreading import is_in_a_job
 from fitling.errors import FitlingError
 from fitling.files.atomic import PathLike
-from fitling.graph.node import FLOAT32, FLOAT64, constant
+from fitling.graph.node import FLOAT32, FLOAT64, Array, constant
 from fitling.graph.traced import Tensor
 from fitling.losses.criterion import Criterion
 from fitling.losses.loss import mse_loss
 from fitling.losses.objective import Objective, problem_of
 from fitling.losses.problem import Problem
 from fitling.models.faithful import check_faithful
-from fitling.models.model import ModelLike, Recipe
+from fitling.models.model import Model, ModelLike, Recipe
 from fitling.models.parameters import Start, Theta, plain_value, positional
 from fitling.models.predictor import Predictor
+from fitling.models.readings import Readings
 from fitling.report.progress import progress_bar
 from fitling.solve.optimizers import AnyOptimizer
 from fitling.solve.path import solve
@@ -67,9 +78,10 @@ def fit(
     Parameters
     ----------
     model : function, Block or str
-        A NumPy function `f(x, *theta)` of one example, a block, or a formula.
+        A function `f(x, *theta)` of one example or of the whole array, a block, or a formula.
     x, y : array_like
-        One example in each row. What is masked is left out.
+        One example in each row, or for x a tuple of arrays. y may be complex. What is masked is
+        left out.
     theta : list or dict, optional
         Starting values. Fitling guesses what they leave out; `unknown` gives only a shape.
     loss : Loss
@@ -94,34 +106,39 @@ def fit(
     >>> round(fit.params["k"], 4), fit.converged
     (0.6931, True)
     """
-    runtime = Runtime(Hardware(engine, threads, client), seed)
     constraints = Constraints(bounds, fixed)
-    recipe = Recipe.of(model, x, theta, constraints.names)
+    check_indexes({"x": x, "y": y, "weights": weights, "sigma": sigma})
+    recipe = Recipe.bare(model, x, theta, constraints.names)
+    runtime = runtime_for(recipe, engine, threads, client, seed)
     request = Request(optimizer, epochs, updates, batch_size, checkpoint)
     request = replace(request, absolute_sigma=absolute_sigma, is_block=recipe.is_block)
-    check_indexes({"x": x, "y": y, "weights": weights, "sigma": sigma})
+    recipe = recipe.suited_to(x, y, shape_of(y), gives_y(loss))
     # With no optimizer, a block computes in float32 only if that keeps the data's detail.
     may_widen = recipe.dtype == FLOAT32 and optimizer is None
     has_wide_x = may_widen and getattr(x, "dtype", None) != FLOAT32
-    inputs = recipe.inputs_in(x)
-    if may_widen and (needs_float64(y, "y") or needs_float64(inputs, "x")):
-        recipe = replace(recipe, dtype=FLOAT64)
-    data = Data.of(recipe.dtype, inputs, y, weights, sigma)
-    problem, start = constraints.problem_of(recipe, theta, loss, data)
-    if isinstance(validation, float | np.floating):
-        problem, held_out = problem.split(float(validation), seed)
-        request = replace(request, validation=held_out)
-    elif isinstance(validation, tuple | list) and len(validation) in (2, 3):
+    points = Points.of(recipe, x, y, weights, sigma, may_widen)
+    parts = [points]
+    if isinstance(validation, tuple | list) and len(validation) in (2, 3):
         check_indexes({f"validation[{k}]": part for k, part in enumerate(validation)})
-        rows = Data.of(recipe.dtype, recipe.inputs_in(validation[0]), *validation[1:])
-        request = replace(request, validation=problem.on(rows))
-    elif validation is not None:
+        parts.append(points.others(*validation))
+    elif not isinstance(validation, float | np.floating | None):
         raise FitlingError("validation is a share of the rows, such as 0.2, or a pair (x, y).")
-    found = _fitted(problem, start, request, runtime, progress)
-    check_traced(recipe, problem, values := found.known_predictor().theta)
-    if has_wide_x:
-        found._predictor = Predictor(problem.model.in_float64(), values, runtime.hardware)
-    return found
+    start = constraints.with_fixed(points.recipe.start(points.example_shape, theta))[0]
+
+    def attempt(traced: Model) -> tuple[Fit, Array]:
+        problem = constraints.problem_of(traced, loss, points.data_for(traced), start)
+        held_out = problem.on(parts[1].data_for(traced)) if parts[1:] else None
+        if isinstance(validation, float | np.floating):
+            problem, held_out = problem.split(float(validation), seed)
+        asked = replace(request, validation=held_out)
+        found = _fitted(problem, start, asked, suited(runtime, traced), progress)
+        check_loss(problem, values := found.known_predictor().theta)
+        if has_wide_x:
+            found._predictor = Predictor(problem.model.in_float64(), values, runtime.hardware)
+        return found, found.vector
+
+    subject = points.subject(start, constraints.limits(start))
+    return Readings(subject, engine, functools.partial(inputs_of, parts)).fitted(attempt)
 
 
 def minimize(

@@ -9,18 +9,31 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitling.api.arguments import Bounds, Constraints, Fixed, check_traced, given_values
+from fitling.api.arguments import (
+    Bounds,
+    Constraints,
+    Fixed,
+    check_loss,
+    given_values,
+    gives_y,
+    runtime_for,
+    suited,
+)
 from fitling.api.fits import Fits
+from fitling.api.many_inputs import GroupInputs
 from fitling.api.result import Fit
-from fitling.data.groups import grouped_points
-from fitling.engines import Hardware
+from fitling.data.form import shape_of
+from fitling.data.groups import GroupedPoints, grouped_points
 from fitling.graph.node import Array
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.criterion import Criterion
 from fitling.losses.loss import mse_loss
-from fitling.models.model import ModelLike, Recipe
+from fitling.losses.problem import DataProblem
+from fitling.models.model import Model, ModelLike, Recipe
 from fitling.models.parameters import Theta, check_names
-from fitling.solve.path import solve
+from fitling.models.readings import Readings
+from fitling.models.subject import Subject
+from fitling.solve.path import Given, solve
 from fitling.solve.request import Request
 from fitling.solve.runtime import Runtime
 from fitling.solve.solution import Solution, Status, statuses_of
@@ -65,18 +78,46 @@ def fit_many(
     >>> fl.fit_many("k * x", [1, 2, 3], [[2, 4, 6], [5, 10, 15]]).params["k"].round(6)
     array([2., 5.])
     """
-    runtime = Runtime(Hardware(engine, threads, client), seed)
     constraints, request = Constraints(bounds, fixed), Request(absolute_sigma=absolute_sigma)
     shared = [shared] if isinstance(shared, str) else list(shared or ())
-    recipe = Recipe.of(model, x, theta, [*constraints.names, *shared], by)
-    points = grouped_points(x, recipe.inputs_in(x), y, by, weights, sigma, recipe.dtype)
-    whole, start = constraints.problem_of(recipe, theta, loss, points.data)
+    recipe = Recipe.bare(model, x, theta, [*constraints.names, *shared])
+    runtime, leading = runtime_for(recipe, engine, threads, client, seed), int(by is None)
+    is_own_x = by is None and type(x) is not tuple and shape_of(x)[:2] == shape_of(y)[:2]
+    recipe = recipe.suited_to(None if is_own_x else x, y, shape_of(y)[leading:], gives_y(loss))
+    recipe = recipe.with_meanings(x, by)
+    y, weights, sigma = (recipe.form.y_rows(values, leading) for values in (y, weights, sigma))
+    rows = recipe.inputs_in(x)
+    points = grouped_points(x, rows, y, by, weights, sigma, recipe.dtype)
+    start = constraints.with_fixed(recipe.start(points.data.x.shape[1:], theta))[0]
     check_names(shared, list(start), "shared")
-    nodes = [parameter for parameter in whole.parameters if parameter.attrs[0] in shared]
-    whole, given = replace(whole, spans=points.spans, shared=nodes), given_values(whole, start)
+    groups = GroupInputs(recipe, x, rows, shape_of(y), by)
 
+    def attempt(traced: Model) -> tuple[Fits, Array | None]:
+        own = points
+        if traced.whole:
+            own = grouped_points(x, groups.positions(), y, by, weights, sigma, recipe.dtype)
+        whole = constraints.problem_of(traced, loss, own.data, start)
+        nodes = [parameter for parameter in whole.parameters if parameter.attrs[0] in shared]
+        whole = replace(whole, spans=own.spans, shared=nodes)
+        fits = _fits(whole, own, given_values(whole, start), request, suited(runtime, traced))
+        fits.about["by"] = by if isinstance(by, str) else None
+        if not len(finite := np.flatnonzero(np.isfinite(fits.loss))):
+            return fits, None
+        values = fits._template.by_name(fits._thetas[finite[0]], fits._template.params)
+        check_loss(whole.group(finite[0]), values)
+        return fits, np.concatenate(list(values.values()), axis=None)
+
+    one_x, one_rows = groups.largest if recipe.is_function else (None, points.data.x)
+    y_shape = len(one_rows), *points.data.y.shape[1:]
+    subject = Subject(recipe, one_x, one_rows, y_shape, start, constraints.limits(start))
+    return Readings(subject, engine, groups.inputs, is_repeated=True).fitted(attempt)
+
+
+def _fits(
+    whole: DataProblem, points: GroupedPoints, given: Given, request: Request, runtime: Runtime
+) -> Fits:
     statuses = statuses_of(len(points.labels), Status.CONVERGED)
-    statuses[points.cells < np.sum(~whole.is_among(nodes))] = Status.TOO_FEW_POINTS
+    statuses[points.cells < np.sum(~whole.is_among(whole.shared))] = Status.TOO_FEW_POINTS
     statuses[points.is_faulty] = Status.BAD_SIGMA_OR_WEIGHT
     statuses[points.cells == 0] = Status.NO_POINTS
     fitted = np.flatnonzero(statuses == Status.CONVERGED)
@@ -86,10 +127,7 @@ def fit_many(
         solution = solve(problem, given, request, runtime)
         statuses[fitted] = solution.statuses
     template = replace(Fit.of(problem, solution, runtime.hardware), _sample=None)
-    template.about["by"] = by if isinstance(by, str) else None
-    if len(finite := np.flatnonzero(statuses[fitted] != Status.NOT_FINITE)):
-        values = template.by_name(solution.thetas[finite[0]], template.params)
-        check_traced(recipe, problem.group(finite[0]), values)
+    finite = np.flatnonzero(statuses[fitted] != Status.NOT_FINITE)
 
     def for_all(values: Array) -> Array:
         """With NaN for the groups that have no θ."""

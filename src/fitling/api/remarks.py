@@ -9,6 +9,7 @@ import numpy as np
 from fitling.graph.node import Array
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import DataProblem, Problem
+from fitling.models.readings import CHOSEN
 from fitling.report.text import counted, listed
 from fitling.solve.plan import UNUSED, Method
 from fitling.solve.solution import Solution, Status
@@ -47,6 +48,9 @@ def message_for(problem: Problem, solution: Solution, uncertainty: Uncertainty |
         said.append("The classes are separable, so θ grows without bound: only its ratios count.")
     if not solution.beats_constant:
         said.append("This fit is no better than the constant guess, which ignores x.")
+    whole = problem.model.whole if isinstance(problem, DataProblem) else None
+    if whole and whole.calls and whole.why_called != CHOSEN:
+        said.append(f"The function was called as it is, which is slower. {whole.why_called}")
     choices = solution.plan.choices.items()
     said += [f"{option} was {UNUSED}: {why}." for option, (what, why) in choices if what == UNUSED]
     return "\n".join(said)

@@ -59,7 +59,7 @@ def fit_again(
 ) -> tuple[Array, Array] | None:
     """popt and pcov, if the fit is a plain success."""
     x, y, sigma = points
-    is_plain = type(x) is np.ndarray and x.shape[-1:] == y.shape
+    is_plain = type(x) is np.ndarray and x.shape[-1:] == y.shape and y.dtype == float
     if start is None or not is_plain or not len(start) < y.size <= _MOST_POINTS:
         return None
     key = _key(f, x.shape[:-1], len(start), sigma is not None)
@@ -77,8 +77,11 @@ def fit_again(
     inverse = search.root[0].T @ search.root[0]
     loss, rounding = float(search.loss[0]), float(search.rounding[0])
     _ready[key] = ready
-    if not has_arrived or np.shape(errors := f(x, *popt) - y) != y.shape:
-        return None
+    try:
+        if not has_arrived or np.shape(errors := f(x, *popt) - y) != y.shape:
+            return None
+    except Exception:
+        return None  # The long way finds out why.
     errors = errors if sigma is None else errors / sigma
     variance = loss / (y.size - len(popt))
     is_same = abs(errors @ errors - loss) <= 1e-11 * loss + 8 * (loss * rounding) ** 0.5 + rounding

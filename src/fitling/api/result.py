@@ -17,9 +17,10 @@ from fitling.files.records import Record, built
 from fitling.graph.node import value_of
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import DataProblem, Problem
+from fitling.models.calls import Function
 from fitling.models.parameters import plain_value
-from fitling.models.predictor import Predictor
-from fitling.pickling import by_record
+from fitling.models.whole_predictor import predictor_for, predictor_from
+from fitling.pickling import Held, by_record
 from fitling.report import text
 from fitling.solve.plan import Plan
 from fitling.solve.solution import Solution, Status, history_of
@@ -59,10 +60,12 @@ class Fit(Findings):
             "compiling pays" if solution.engine == "native" else "the work is too small to compile"
         )
         engine = solution.engine, why if hardware.engine == "auto" else "you chose it"
+        if isinstance(problem, DataProblem) and problem.model.whole and problem.model.calls:
+            engine = "python", problem.model.whole.why_called
         plan = Plan(solution.plan.choices | {"engine": engine}, method=solution.plan.method)
         params = {parameter.attrs[0]: plain_value(value) for parameter, value in values.items()}
         ending = solution.status, message_for(problem, solution, uncertainty), solution.history
-        found = cls(params, float(solution.losses[0]), *ending, plan, solution.engine, problem.rows)
+        found = cls(params, float(solution.losses[0]), *ending, plan, engine[0], problem.rows)
         found._uncertainty, found._path = uncertainty, solution.path
         if isinstance(problem, DataProblem):
             values |= {parameter: value_of(value) for parameter, value in problem.fixed.items()}
@@ -70,7 +73,7 @@ class Fit(Findings):
             found.params = {name: plain_value(value) for name, value in theta.items()}
             found.fixed = [parameter.attrs[0] for parameter in problem.fixed]
             found.loss_name, found._targets = problem.loss.name, problem.loss.targets
-            found._predictor = Predictor(problem.model, theta, hardware)
+            found._predictor = predictor_for(problem.model, theta, hardware)
             some = problem.data[:: -(-len(problem.data) // _MOST_ROWS_DRAWN) | 1]
             found._sample = replace(problem, data=some.astype(some.x.dtype), spans=None)
         return found
@@ -107,9 +110,9 @@ class Fit(Findings):
         }
 
     @classmethod
-    def from_record(cls, record: Record) -> Fit:
+    def from_record(cls, record: Record, function: Function | None = None) -> Fit:
         saved = record["predictor"]
-        predictor = None if saved is None else Predictor.from_record(saved)
+        predictor = None if saved is None else predictor_from(saved, function)
         values = predictor.theta if predictor else dict(record["params"])
         params = {name: plain_value(value) for name, value in values.items()}
         choices = {topic: (str(what), str(why)) for topic, (what, why) in record["plan"].items()}
@@ -123,7 +126,8 @@ class Fit(Findings):
         return fit
 
     def __reduce__(self) -> tuple[object, ...]:
-        return by_record(Fit, self.to_record())
+        whole = self._predictor and self._predictor.model.whole
+        return by_record(Fit, self.to_record(), whole and whole.function and Held(whole.function))
 
     def __repr__(self) -> str:
         return "\n".join([self.heading(), text.table(self.parameter_table()), self.message])

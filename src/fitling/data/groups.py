@@ -55,6 +55,11 @@ def groups_of(by: Table) -> tuple[list[Hashable], Array]:
     return groups.tolist(), codes
 
 
+def members_of(codes: Array) -> list[Array]:
+    """The rows of each group."""
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
 def grouped_points(
     table: Table,
     x: Table,

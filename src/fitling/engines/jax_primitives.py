@@ -50,7 +50,7 @@ class Lowering:
         if op is ew.cast:
             return lambda x: x.astype(node.dtype)
         if isinstance(op, ew.Elementwise):
-            return _ELEMENTWISE.get(op.name) or getattr(jnp, op.name)
+            return _ELEMENTWISE.get(op.name) or getattr(jnp, op.name, None) or _on_the_host(node)
         if op is views.broadcast:
             return lambda x: jnp.broadcast_to(x, (len(x), *node.shape))
         if op is views.window:
@@ -118,6 +118,19 @@ class Lowering:
             return [*last, *stacks[: len(body.stacked)], *sums, *stacks[len(body.stacked) :]]
 
         return loop
+
+
+def _on_the_host(node: Node) -> Function:
+    """For the special functions that only SciPy has."""
+
+    def compute(*arrays: Any) -> Any:
+        return node.op.numpy(node)(*map(np.asarray, arrays)).astype(node.dtype)
+
+    def call(*arrays: Any) -> Any:
+        shape = jnp.broadcast_shapes(*map(jnp.shape, arrays))
+        return jax.pure_callback(compute, jax.ShapeDtypeStruct(shape, node.dtype), *arrays)
+
+    return call
 
 
 def _example_numbers(count: int, index: Any) -> Any:

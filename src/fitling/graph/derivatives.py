@@ -6,7 +6,6 @@ import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from fitling.errors import FitlingError
 from fitling.graph import elementwise as ew
 from fitling.graph.lookup import scatter_add
 from fitling.graph.node import BOOL, Node, constant, downstream, in_order, number_in, substitute
@@ -42,7 +41,7 @@ def pull_back(
 
     def cotangent_of(node: Node) -> Node | None:
         collected = parts[node] + _totals(parts_by_example[node])
-        return _added(collected) if collected else None
+        return added_up(collected) if collected else None
 
     for node in reversed(order):
         if node.op is scan_result and node in varying and (cotangent := cotangent_of(node)):
@@ -90,7 +89,7 @@ def _pull_back_scan(
             seeds[results[k]].append(seed)
         wanted = [*body.carried, *sliced, *gathered, *totalled]
         found = pull_back(
-            {n: _added(s) for n, s in seeds.items()},
+            {n: added_up(s) for n, s in seeds.items()},
             [stand_ins[n] for n in wanted],
             sum_examples=bool(totalled),
         )
@@ -126,18 +125,22 @@ def _terms(slope: Node) -> list[Node]:
 def _pullback(node: Node, cotangent: Node, position: int) -> Node | None:
     if not isinstance(node.op, ew.Elementwise):
         return node.op.pullback(node, cotangent, position)
+    if (slope := slopes_of(node)[position]) is None:
+        return None
+    return ew.cast(times(cotangent, slope), node.inputs[position].dtype)
+
+
+def slopes_of(node: Node) -> list[Node | None]:
+    """An elementwise node's derivative by each of its inputs."""
+    assert isinstance(node.op, ew.Elementwise)
     if node.op.partials is None:
-        if node.op.expansion:
-            raise FitlingError(f"Fitling has no derivative for {node.op.name}.")
-        return None
+        return [None] * len(node.inputs)
     result = Traced(node)
-    slope = node.op.partials(result, *map(result.like, node.inputs))[position]
-    if slope is None:
-        return None
-    return ew.cast(_times(cotangent, lift(slope, result).node), node.inputs[position].dtype)
+    slopes = node.op.partials(result, *map(result.like, node.inputs))
+    return [None if slope is None else lift(slope, result).node for slope in slopes]
 
 
-def _times(cotangent: Node, slope: Node) -> Node:
+def times(cotangent: Node, slope: Node) -> Node:
     if slope.dtype == BOOL:
         return ew.where(slope, cotangent, constant(0, cotangent.dtype))
     if number_in(slope) == -1:
@@ -161,10 +164,10 @@ def _unstretched(part: Node, source: Node) -> Node:
 def _totals(parts: list[Node]) -> list[Node]:
     fusing = [part for part in parts if part.op in (contract, scatter_add)]
     others = [spread(part) for part in parts if part.op not in (contract, scatter_add)]
-    return [total(part) for part in fusing + ([_added(others)] if others else [])]
+    return [total(part) for part in fusing + ([added_up(others)] if others else [])]
 
 
-def _added(parts: list[Node]) -> Node:
+def added_up(parts: list[Node]) -> Node:
     # Unpacking an array gives one part for each element. Adding those as whole arrays is quadratic.
     slices = [part for part in parts if part.op is assemble]
     if len(slices) > 1:

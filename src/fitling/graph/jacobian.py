@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fitling.graph.derivatives import pull_back
-from fitling.graph.node import FLOAT64, Node, constant, placeholder, substitute
-from fitling.graph.recurrence import scanned, zeros_like
+from fitling.graph.forward import push_forward
+from fitling.graph.lookup import take
+from fitling.graph.node import FLOAT64, Node, constant, downstream, in_order
+from fitling.graph.recurrence import scanned
 from fitling.graph.traced import Tensor, Traced, converted
-from fitling.graph.views import spread
 
 _MOST_UNROLLED_PASSES = 8
 
@@ -30,27 +30,30 @@ def jacobian(output: Node, inputs: Sequence[Node], *beside: Tensor) -> Tensor:
     def with_columns(matrix: Tensor) -> Tensor:
         return np.concatenate([matrix, *(values.reshape(-1, 1) for values in beside)], axis=1)
 
+    if output.size > sum(sizes) or _reads_a_computed_table(output, inputs):
+        columns = [_columns(output, inputs, node) for node in inputs]
+        return with_columns(np.concatenate(columns, axis=1))
     if output.size == 1:
         return row(Traced(constant(1, output.dtype)), *beside)[None]
-    if output.size <= sum(sizes):
-        return with_columns(_for_each_axis(row, output.size, output))
+    return with_columns(_for_each_axis(row, output.size, output))
 
-    # The backward pass is linear in its seed, so its own backward pass runs forwards.
-    seed = placeholder("seed of a jacobian", output.shape, output.dtype, output.per_example)
-    slopes = pull_back({output: seed}, inputs, sum_examples=False)
-    any_seed = spread(zeros_like(seed)) if seed.per_example else zeros_like(seed)
-    ends = list(itertools.accumulate(sizes))
+
+def _reads_a_computed_table(output: Node, inputs: Sequence[Node]) -> bool:
+    """Backwards, each example would go through the whole table's computation on its own."""
+    order = in_order([output], stop_at=inputs)
+    varying, size = downstream(order, inputs), sum(node.size for node in inputs)
+    tables = [node.inputs[0] for node in order if node.op is take and node.per_example]
+    return any(t in varying and not t.per_example and t.size > size for t in tables)
+
+
+def _columns(output: Node, inputs: Sequence[Node], moved: Node) -> Tensor:
+    """Those of one input. Each is a pass forwards, through only what that input reaches."""
 
     def column(direction: Tensor) -> Tensor:
-        along: Tensor = sum(
-            np.sum(Traced(slope).flatten() * direction[end - slope.size : end])
-            for slope, end in zip(slopes, ends, strict=True)
-        )
-        (change,) = pull_back({along.node: constant(1, along.dtype)}, [seed], sum_examples=False)
-        (change,) = substitute([change], {seed: any_seed})
+        (change,) = push_forward([output], {moved: direction.reshape(moved.shape).node}, inputs)
         return converted(Traced(change), FLOAT64).flatten()
 
-    return with_columns(_for_each_axis(column, sum(sizes), output).T)
+    return _for_each_axis(column, moved.size, moved).T
 
 
 def _for_each_axis(function: Callable[[Tensor], Tensor], count: int, like: Node) -> Tensor:

@@ -44,6 +44,9 @@ class _Take(Primitive):
         table, index = node.inputs
         return None if position else scatter_add(cotangent, index, table.shape[0])
 
+    def pushforward(self, node: Node, tangent: Node, position: int) -> Node | None:
+        return None if position else self(tangent, node.inputs[1])
+
 
 class _ScatterAdd(Primitive):
     """A table of zeros, with each of the values added to the row that its index names."""

@@ -102,6 +102,10 @@ class Primitive:
         """What the node's cotangent adds to that of its input at this position."""
         raise NotImplementedError
 
+    def pushforward(self, node: Node, tangent: Node, position: int) -> Node | None:
+        """What the tangent of the input at this position adds to the node's. Most are linear."""
+        return node.rebuilt_on([*node.inputs[:position], tangent, *node.inputs[position + 1 :]])
+
     def sums_examples(self, node: Node) -> bool:
         """Whether the node is a total over the examples of a batch."""
         return not node.per_example and any(source.per_example for source in node.inputs)

@@ -11,7 +11,8 @@ import numpy as np
 from fitling.graph import elementwise as ew
 from fitling.graph import transcendental
 from fitling.graph.node import number_in
-from fitling.graph.traced import REWRITES, Traced, apply, as_floats, lifted, rewrites
+from fitling.graph.symbolic import REWRITES, rewrites
+from fitling.graph.traced import LIFTED_FIRST, apply, as_floats, lifted
 
 _LARGEST_MULTIPLIED_POWER = 6
 
@@ -35,7 +36,12 @@ def _power(base: Any, exponent: Any) -> Any:
 
 
 @rewrites("where")
-def _where(condition: Any, if_true: Any, if_false: Any) -> Traced:
+def _where(condition: Any, *both: Any) -> Any:
+    if not both:
+        return np.nonzero(condition)
+    if any(type(side) is np.ndarray and not side.size for side in both):
+        return np.empty(0)
+    if_true, if_false = both
     condition = lifted([condition, if_true, if_false])[0].astype(bool)
     choices = lifted([if_true, if_false, condition])[:2]
     if choices[0].dtype != choices[1].dtype:
@@ -77,8 +83,10 @@ def _round(a: Any, decimals: int = 0) -> Any:
 
 
 @rewrites("nan_to_num")
-def _nan_to_num(x: Any, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    largest = np.finfo(x.real).max
+def _nan_to_num(
+    x: Any, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    largest = np.finfo(x.precision).max
     x = np.where(x == np.inf, largest if posinf is None else posinf, x)
     return np.where(x != x, nan, np.where(x == -np.inf, -largest if neginf is None else neginf, x))
 
@@ -104,6 +112,8 @@ def _cosh(x: Any) -> Any:
 _ONE_LINERS: dict[str, Callable[..., Any]] = {
     "positive": lambda x: x,
     "conjugate": lambda x: x,
+    "conj": lambda x: x,
+    "fix": lambda x: np.trunc(x),
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "fabs": lambda x: abs(x),
@@ -132,11 +142,17 @@ _ONE_LINERS: dict[str, Callable[..., Any]] = {
     "radians": lambda x: x * (math.pi / 180),
     "rad2deg": lambda x: x * (180 / math.pi),
     "degrees": lambda x: x * (180 / math.pi),
-    # scipy.special's ufuncs arrive by the same route.
-    "psi": lambda x: apply(transcendental.digamma, x),
-    "logit": lambda x: np.log(x / (1 - x)),
-    "log_expit": lambda x: -np.logaddexp(0, -x),
-    "xlogy": lambda x, y: np.where(x == 0, 0, x * np.log(y)),
-    "ndtr": lambda x: apply(transcendental.erfc, -x / math.sqrt(2)) / 2,
+    "logaddexp2": lambda a, b: np.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
 }
 REWRITES.update(_ONE_LINERS)
+LIFTED_FIRST.update(_ONE_LINERS, ["power", "float_power", "remainder", "matmul"])
+REWRITES.update(
+    real=lambda a: a,
+    imag=lambda a: np.zeros_like(a),
+    angle=lambda z, deg=False: np.angle(z + 0j, deg),
+    real_if_close=lambda a, tol=100: a,
+    iscomplexobj=lambda a: False,
+    isrealobj=lambda a: True,
+    isclose=lambda a, b, rtol=1e-5, atol=1e-8: abs(a - b) <= atol + rtol * abs(b),
+    allclose=lambda *pair, **tolerances: np.all(np.isclose(*pair, **tolerances)),
+)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fitling.graph import lookup, views
 from fitling.graph.node import BOOL, INT32, Array, constant
-from fitling.graph.traced import (
-    ONE_EXAMPLE,
-    REWRITES,
-    Traced,
-    Untraceable,
-    as_floats,
-    contains_traced,
-    lifted,
-    rewrites,
-)
+from fitling.graph.symbolic import REWRITES, Untraceable, contains_traced, is_basic, rewrites
+from fitling.graph.traced import ONE_EXAMPLE, Traced, as_floats, lift, lifted
 
 
 def _hollow(x: Traced) -> Array:
@@ -61,17 +54,24 @@ def _reordering(function: Callable[..., Any]) -> Callable[..., Traced]:
 
 _REWRITERS = {
     _reshaping: "reshape ravel squeeze expand_dims atleast_1d atleast_2d",
-    _rearranging: "roll repeat tile diag triu tril delete",
+    _rearranging: "roll repeat tile diag triu tril delete flipud fliplr fft.fftshift fft.ifftshift",
     _reordering: "transpose swapaxes moveaxis matrix_transpose",
 }
 for _rewriter, _names in _REWRITERS.items():
-    REWRITES.update({name: _rewriter(getattr(np, name)) for name in _names.split()})
+    REWRITES.update({name: _rewriter(attrgetter(name)(np)) for name in _names.split()})
 REWRITES.update(
     shape=lambda a: a.shape,
     ndim=lambda a: a.ndim,
     size=lambda a, axis=None: a.size if axis is None else a.shape[axis],
-    copy=lambda a: a,
-    real=lambda a: a,
+    copy=lambda a, order=None: a,
+    empty_like=lambda a, dtype=None, shape=None: _full_like(a, 0, dtype, shape),
+    linspace=lambda start, stop, num=50, endpoint=True: (
+        start + np.multiply.outer(np.linspace(0, 1, num, endpoint), lift(stop - start))
+    ),
+    logspace=lambda start, stop, num=50: 10.0 ** np.linspace(start, stop, num),
+    astype=lambda a, dtype, copy=True: a.astype(dtype),
+    broadcast_arrays=lambda *arrays, subok=False: _broadcast_arrays(lifted(arrays)),
+    meshgrid=lambda *axes, indexing="xy": _meshgrid(lifted(axes), indexing),
     zeros_like=lambda a, dtype=None, shape=None: _full_like(a, 0, dtype, shape),
     ones_like=lambda a, dtype=None, shape=None: _full_like(a, 1, dtype, shape),
     append=lambda a, values, axis=None: _concatenate([a, values], axis),
@@ -87,14 +87,25 @@ def _diagonal(a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any
 
 
 @rewrites("full_like")
-def _full_like(a: Traced, fill_value: Any, dtype: Any = None, shape: Any = None) -> Traced:
+def _full_like(a: Traced, fill_value: Any, dtype: Any = None, shape: Any = None) -> Any:
     filling = lifted([fill_value, a])[0].astype(a.dtype if dtype is None else dtype)
-    return _broadcast_to(filling, a.shape if shape is None else shape)
+    return np.broadcast_to(filling, a.shape if shape is None else shape)
 
 
 @rewrites("broadcast_to")
 def _broadcast_to(array: Traced, shape: Any) -> Traced:
     return array.like(views.broadcast(array.node, np.broadcast_shapes(shape)))
+
+
+def _broadcast_arrays(arrays: Sequence[Traced]) -> tuple[Traced, ...]:
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    return tuple(_broadcast_to(array, shape) for array in arrays)
+
+
+def _meshgrid(axes: Sequence[Traced], indexing: str) -> tuple[Traced, ...]:
+    upright = [axis.reshape(-1, *[1] * (len(axes) - k - 1)) for k, axis in enumerate(axes)]
+    grids = _broadcast_arrays(upright)
+    return tuple(g.swapaxes(0, 1) for g in grids) if indexing == "xy" and axes[1:] else grids
 
 
 @rewrites("concatenate")
@@ -147,21 +158,6 @@ def _sliding_window_view(x: Traced, window_shape: Any, axis: Any = None) -> Trac
     return x
 
 
-@rewrites("correlate")
-def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
-    a, v = as_floats([a, v])
-    if len(v) > len(a):
-        raise Untraceable("np.correlate and np.convolve trace with the longer array first.")
-    last = len(v) - 1
-    margins = {"valid": (0, 0), "same": (len(v) // 2, last // 2), "full": (last, last)}[mode]
-    return _sliding_window_view(np.pad(a, margins), len(v)) @ v
-
-
-@rewrites("convolve")
-def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    return _correlate(a, v[::-1], mode)
-
-
 @rewrites("flip")
 def _flip(a: Traced, axis: Any = None) -> Any:
     axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)
@@ -196,8 +192,8 @@ def take(table: Any, index: Any, axis: int | None = None) -> Any:
     return np.moveaxis(rows, range(index.ndim), range(axis, axis + index.ndim))
 
 
-@rewrites("getitem")
-def _getitem(a: Traced, key: Any) -> Any:
+def indexed(a: Traced, key: Any) -> Any:
+    """`a[key]`, for any key but a computed mask."""
     parts = key if isinstance(key, tuple) else (key,)
     if not a.shape and a.node.per_example and any(p is not None and p is not ... for p in parts):
         raise Untraceable(ONE_EXAMPLE)
@@ -205,11 +201,10 @@ def _getitem(a: Traced, key: Any) -> Any:
         raise Untraceable("An example is a plain array. Index it by the column's position: x[0].")
     if contains_traced(parts):
         return _index_by_values(a, parts)
-    if not all(map(_is_basic, parts)):
-        return _rearranging(lambda positions: positions[key])(a)
-    shape = _hollow(a)[key].shape
-    if 0 in shape:
+    if 0 in (shape := _hollow(a)[key].shape):
         return np.zeros(shape)
+    if not is_basic(key):
+        return _rearranging(lambda positions: positions[key])(a)
     region = []
     for part, length in zip(
         [p for p in _spelt_out(parts, a) if p is not None], a.shape, strict=True
@@ -218,11 +213,6 @@ def _getitem(a: Traced, key: Any) -> Any:
         is_slice = isinstance(chosen, range)
         region.append((chosen.start, chosen.step, len(chosen)) if is_slice else (chosen, 1, 1))
     return a.like(views.reshape(views.cut(a.node, tuple(region)), shape))
-
-
-def _is_basic(part: Any) -> bool:
-    is_integer = isinstance(part, int | np.integer) and not isinstance(part, bool)
-    return is_integer or part is None or part is ... or isinstance(part, slice)
 
 
 def _spelt_out(parts: tuple[Any, ...], a: Traced) -> tuple[Any, ...]:
@@ -237,10 +227,7 @@ def _index_by_values(a: Traced, parts: tuple[Any, ...]) -> Any:
     found = [k for k, part in enumerate(parts) if contains_traced(part)]
     indices = lifted([parts[k] for k in found])
     if any(index.dtype == BOOL for index in indices):
-        raise Untraceable(
-            "Indexing by a condition gives an array whose length changes. Write "
-            "np.where(condition, values, 0) to keep the shape."
-        )
+        raise Untraceable("A computed mask traces on the first axes only.")
     others = [part for k, part in enumerate(parts) if k not in found]
     if any(index.shape for index in indices) and (
         len(found) > 1 or not all(isinstance(part, slice) for part in others)

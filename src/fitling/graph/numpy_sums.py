@@ -16,16 +16,8 @@ from fitling.graph import elementwise as ew
 from fitling.graph.node import Node, Shape, placeholder
 from fitling.graph.numpy_shapes import along
 from fitling.graph.reductions import IDENTITIES, contract, reduce
-from fitling.graph.traced import (
-    ONE_EXAMPLE,
-    REWRITES,
-    Traced,
-    Untraceable,
-    as_floats,
-    in_model,
-    rewrites,
-    stop_gradient,
-)
+from fitling.graph.symbolic import REWRITES, Untraceable, rewrites
+from fitling.graph.traced import ONE_EXAMPLE, Traced, as_floats, in_model, lift, stop_gradient
 from fitling.graph.views import reshape, squeezed
 
 Labelled = tuple[Any, str]
@@ -148,8 +140,10 @@ def _ufunc_reduce(ufunc: np.ufunc, a: Any, axis: Any = 0, keepdims: bool = False
 
 
 @rewrites("diff")
-def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
-    _refuse_column_statistics(a)
+def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = (), append: Any = ()) -> Any:
+    _refuse_column_statistics(a := lift(a))
+    if np.size(prepend) or np.size(append):
+        a = np.concatenate([np.atleast_1d(prepend), a, np.atleast_1d(append)], axis)
     for _ in range(n):
         a = along(a, axis, slice(1, None)) - along(a, axis, slice(-1))
     return a
@@ -250,6 +244,10 @@ REWRITES.update(
         "min": _min,
         "amin": _min,
         "prod": _reduction("multiply"),
+        "nansum": lambda a, *axes, **options: _sum(np.where(a == a, a, 0), *axes, **options),
+        "nanmax": lambda a, *axes, **options: _max(np.fmax(a, -np.inf), *axes, **options),
+        "nanmin": lambda a, *axes, **options: _min(np.fmin(a, np.inf), *axes, **options),
+        "count_nonzero": lambda a, axis=None: _sum(a != 0, axis),
         "argmax": _position_of(_max),
         "argmin": _position_of(_min),
         "any": lambda a, axis=None, **options: _max(a != 0, axis, **options) > 0,

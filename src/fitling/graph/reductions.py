@@ -55,6 +55,12 @@ class _Reduce(Primitive):
         wins = ew.equal(x, reshape(node, upright))
         return ew.where(wins, ew.divide(cotangent, along(ew.cast(wins, x.dtype), "add")), zero)
 
+    def pushforward(self, node: Node, tangent: Node, position: int) -> Node:
+        if node.attrs[0] != "add":
+            ones = broadcast(constant(1, node.dtype), node.shape)
+            tangent = ew.chain(tangent, self.pullback(node, ones, position))
+        return self(tangent, "add", node.attrs[1])
+
 
 class _Contract(Primitive):
     """Sums of products of two arrays, with their axes labelled as in einsum.

@@ -24,6 +24,7 @@ from fitling.graph.node import (
     value_of,
 )
 from fitling.graph.recurrence import Body, scan, scan_result
+from fitling.graph.special import scipy_primitive
 
 _TYPES = {dtype.name: dtype for dtype in (BOOL, INT32, FLOAT32, FLOAT64)}
 _TEXTS = {"name", "combine"}
@@ -60,7 +61,9 @@ def from_record(record: Mapping[str, Any]) -> list[Node]:
             nodes.append(constant(entry, _TYPES[entry.dtype.name]))
             continue
         name, sources, attrs = entry
-        if (op := PRIMITIVES[name]) is constant or set(attrs) != set(op.attributes):
+        if (op := PRIMITIVES.get(name) or scipy_primitive(name)) is constant or set(attrs) != set(
+            op.attributes
+        ):
             raise FitlingError(f"{name} has the wrong attributes")
         checked = {key: _attribute(key, value) for key, value in attrs.items()}
         if op is not scan_result and any(nodes[source].op is scan for source in sources):

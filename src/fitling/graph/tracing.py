@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import linecache
 import sys
 import traceback
@@ -13,19 +14,18 @@ from typing import Any
 import numpy as np
 
 from fitling.errors import FitlingError
+from fitling.graph.branches import every_path
 from fitling.graph.node import Node
-from fitling.graph.traced import (
-    Traced,
-    Untraceable,
-    converted,
-    in_model,
-    lift,
-    on_constant,
-    refusals,
-)
+from fitling.graph.symbolic import Untraceable
+from fitling.graph.traced import Traced, converted, in_model, lift, on_constant, refusals
 
 _LIBRARY_FOLDERS = (str(Path(__file__).parents[1]), str(Path(np.__file__).parent))
 _TRIES_AT_CATCHING_CHANCE = 40
+_FAILURES = ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError
+
+
+class Varies(FitlingError):
+    """The function gives other values each time that it is called."""
 
 
 def trace(
@@ -40,11 +40,14 @@ def trace(
     `once` skips the check for randomness, where another trace of the function makes it.
     """
 
-    def run() -> list[Node]:
+    def one_path() -> Any:
         values = [Traced(node) for node in inputs]
-        partner = values[-1]
-        result = lift(_required(function(*values), function), partner)
-        return [converted(result, result.real).node]
+        result = _required(function(*values), function)
+        return lift(result, values[-1])
+
+    def run() -> list[Node]:
+        result = every_path(one_path)
+        return [converted(result, result.precision).node]
 
     token = in_model.set(is_model)
     try:
@@ -58,6 +61,7 @@ def record(
 ) -> list[Node]:
     """What `run` makes by calling the user's function, checked to be the same every time."""
     noted: list[str] = []
+    function = inspect.unwrap(function)
     token = refusals.set(noted)
     try:
         nodes = run()
@@ -70,18 +74,21 @@ def record(
                 break
         else:
             return nodes
-    except (ValueError, TypeError, IndexError) as error:
+    except _FAILURES as error:
         # NumPy wraps what __float__ raised in an error of its own.
         cause = error.__cause__ if isinstance(error.__cause__, FitlingError) else error
         frames = reversed(list(traceback.walk_tb(error.__traceback__)))
-        kind = Untraceable if isinstance(cause, Untraceable | TypeError) else FitlingError
-        raise kind(f"{_users_line(frames)}{cause}") from error
+        raise Untraceable(f"{_users_line(frames)}{cause}") from error
     finally:
         refusals.reset(token)
-    raise Untraceable(
-        f"{_line_that_varies(run, function)}This gives another value on each call, as np.random "
-        "does, and a fit needs a fixed function. Draw the numbers once, outside the function, and "
-        "pass them in as a column of x; for dropout, use fl.dropout."
+    raise varies(_line_that_varies(run, function))
+
+
+def varies(line: str = "") -> Varies:
+    return Varies(
+        f"{line}This gives another value on each call, as np.random does, and a fit needs a fixed "
+        "function. Draw the numbers once, outside the function, and pass them in as a column of "
+        "x; for dropout, use fl.dropout."
     )
 
 

@@ -42,7 +42,7 @@ def _fma(a: Any, b: Any, c: Any) -> Any:
     return apply(ew.exact_multiply_add, a, b, c)
 
 
-def _series(x: Any, coefficients: Sequence[float]) -> Any:
+def series(x: Any, coefficients: Sequence[float]) -> Any:
     result: Any = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         result = apply(ew.multiply_add, x, result, coefficient)
@@ -68,7 +68,7 @@ def _nearest_whole(x: Traced, factor: float) -> tuple[Any, Any]:
 
 
 def _two_to_the(power: Traced) -> Any:
-    info = np.finfo(power.real)
+    info = np.finfo(power.precision)
     return _from_bits((power + (info.maxexp - 1)) << info.nmant)
 
 
@@ -78,7 +78,7 @@ def _split_exp(x: Any, tail: Any = 0) -> tuple[Any, Any]:
     high, low = _in_parts(_LN2, x)
     r = _fma(whole, -low, _fma(whole, -high, x)) + tail
     terms = [1 / math.factorial(k) for k in range(2, _by_type(x, 8, 14))]
-    return power, apply(ew.multiply_add, r * r, _series(r, terms), r)
+    return power, apply(ew.multiply_add, r * r, series(r, terms), r)
 
 
 def _exp(x: Traced, tail: Any = 0) -> Any:
@@ -131,7 +131,7 @@ def _log(x: Traced) -> Any:
     # log(1 + f) = 2 atanh(s) = f - s (f - 2s²/3 - 2s⁴/5 ...), where s = f / (2 + f).
     whole, f = _split_log(x)
     s = f / (2 + f)
-    rest = s * s * _series(s * s, [2 / (2 * k + 3) for k in range(_by_type(x, 4, 10))])
+    rest = s * s * series(s * s, [2 / (2 * k + 3) for k in range(_by_type(x, 4, 10))])
     high, low = _in_parts(_LN2, x)
     small = apply(ew.multiply_add, whole, low, s * (rest - f))
     return _with_edges_of_log(x, apply(ew.multiply_add, whole, high, f + small))
@@ -161,7 +161,7 @@ def _long_log(x: Traced) -> tuple[Any, Any]:
     cube, cube_low = _exact_product(square, s)
     third, third_low = _exact_product(cube, _TWO_THIRDS[0])
     third_low += cube * _TWO_THIRDS[1] + (cube_low + square_low * s) * _TWO_THIRDS[0]
-    rest = cube * square * _series(square, [2 / (2 * k + 5) for k in range(11)])
+    rest = cube * square * series(square, [2 / (2 * k + 5) for k in range(11)])
     small, small_low = _exact_sum(2 * s, third)
     large, large_low = _exact_product(whole, _LN2[0])
     high, low = _exact_sum(large, small)
@@ -206,9 +206,9 @@ def _sine(x: Traced, quarter_turns: int) -> Any:
     for part in _in_parts(_HALF_PI, x):
         r = _fma(whole, -part, r)
     terms = [(-1) ** (k // 2) / math.factorial(k) for k in range(_by_type(x, 11, 18))]
-    sine = apply(ew.multiply_add, r * (r * r), _series(r * r, terms[3::2]), r)
+    sine = apply(ew.multiply_add, r * (r * r), series(r * r, terms[3::2]), r)
     quarter += quarter_turns
-    result = np.where((quarter & 1) == 0, sine, _series(r * r, terms[0::2]))
+    result = np.where((quarter & 1) == 0, sine, series(r * r, terms[0::2]))
     return np.where((quarter & 2) == 0, result, -result)
 
 
@@ -223,7 +223,7 @@ def _arctan(x: Traced) -> Any:
     above = np.where(steep, -1, np.where(middle, size - 1, size))
     r = above / np.where(steep, size, np.where(middle, size + 1, 1))
     terms = [(-1) ** k / (2 * k + 1) for k in range(1, _by_type(x, 11, 25))]
-    small = apply(ew.multiply_add, r * (r * r), _series(r * r, terms), r)
+    small = apply(ew.multiply_add, r * (r * r), series(r * r, terms), r)
     turns = np.where(steep, 1, np.where(middle, 0.5, 0))
     high, low = _in_parts(_HALF_PI[:2], x)
     return np.copysign(turns * high + (small + turns * low), x)
@@ -261,11 +261,20 @@ def _digamma(x: Traced) -> Any:
     """Reflects to the right half, steps up by ten, and ends with the asymptotic series."""
     right = np.where(x < 0.5, 1 - x, x)
     far = right + 10
-    series = _series(
-        1 / (far * far), [0, 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760]
-    )
-    result = np.log(far) - 0.5 / far - series - sum(1 / (right + k) for k in range(10))
+    tail = series(1 / (far * far), [0, 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760])
+    result = np.log(far) - 0.5 / far - tail - sum(1 / (right + k) for k in range(10))
     return np.where(x < 0.5, result - math.pi / np.tan(math.pi * (x - np.rint(x))), result)
+
+
+def by_differences(function: Callable[..., Any], position: int, *arguments: Any) -> Any:
+    """The slope along one argument, to about ten digits, where no identity gives it."""
+    x = arguments[position]
+    step = np.where(x == 0, 1, x) * np.finfo(x.dtype).eps ** (1 / 3)
+    above, below = (
+        function(*arguments[:position], moved, *arguments[position + 1 :])
+        for moved in (x + step, x - step)
+    )
+    return (above - below) / ((x + step) - (x - step))
 
 
 def by_natural_log(base: int, xp: ModuleType = np) -> Callable[..., Any]:
@@ -279,11 +288,11 @@ def by_natural_log(base: int, xp: ModuleType = np) -> Callable[..., Any]:
     return logarithm
 
 
-def _scipy(name: str) -> Callable[..., Any]:
-    def function(x: Any) -> Any:
+def from_scipy(name: str) -> Callable[..., Any]:
+    def function(*arguments: Any) -> Any:
         import scipy.special
 
-        return getattr(scipy.special, name)(x)
+        return getattr(scipy.special, name)(*arguments)
 
     return function
 
@@ -344,22 +353,27 @@ expit = Elementwise(
     "expit", _expit_of_array, lambda result, x: (result * (1 - result),), expansion=_expit
 )
 erf = Elementwise(
-    "erf", _scipy("erf"), lambda result, x: (_bell(x),), instruction={"f": "libm erf"}
+    "erf", from_scipy("erf"), lambda result, x: (_bell(x),), instruction={"f": "libm erf"}
 )
 erfc = Elementwise(
-    "erfc", _scipy("erfc"), lambda result, x: (-_bell(x),), instruction={"f": "libm erfc"}
+    "erfc", from_scipy("erfc"), lambda result, x: (-_bell(x),), instruction={"f": "libm erfc"}
 )
-digamma = Elementwise("digamma", _scipy("digamma"), expansion=_digamma)
+digamma: Elementwise = Elementwise(
+    "digamma",
+    from_scipy("digamma"),
+    lambda result, x: (by_differences(lambda at: apply(digamma, at), 0, x),),
+    expansion=_digamma,
+)
 gammaln = Elementwise(
     "gammaln",
-    _scipy("gammaln"),
+    from_scipy("gammaln"),
     lambda result, x: (apply(digamma, x),),
     instruction={"f": "libm lgamma"},
 )
 
-_COSTLY = {value for value in list(globals().values()) if isinstance(value, Elementwise)}
+COSTLY = {value for value in list(globals().values()) if isinstance(value, Elementwise)}
 
 
 def is_costly(node: Node) -> bool:
     """Whether the node is one of these functions, each of which takes dozens of instructions."""
-    return node.op in _COSTLY
+    return node.op in COSTLY

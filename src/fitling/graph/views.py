@@ -200,6 +200,8 @@ class _Detach(View):
     def pullback(self, node: Node, cotangent: Node, position: int) -> None:
         return None
 
+    pushforward = pullback  # type: ignore[assignment]
+
 
 class _Spread(View):
     """A shared value, repeated for each example."""
@@ -250,6 +252,9 @@ class _Assemble(Primitive):
 
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
         return cut(cotangent, node.attrs[1][position])
+
+    def pushforward(self, node: Node, tangent: Node, position: int) -> Node:
+        return self(tangent, shape=node.shape, regions=(node.attrs[1][position],))
 
 
 reshape = _Reshape("reshape")

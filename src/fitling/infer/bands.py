@@ -7,9 +7,7 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitling.engines.rowwise import Rowwise
 from fitling.errors import FitlingError
-from fitling.graph.jacobian import jacobian
 from fitling.graph.node import Array
 from fitling.infer.uncertainty import Uncertainty
 from fitling.models.predictor import Predictor
@@ -19,12 +17,8 @@ from fitling.models.predictor import Predictor
 def curve_error(
     predictor: Predictor, fixed: Collection[str], uncertainty: Uncertainty, x: ArrayLike
 ) -> Array:
-    """The standard error of each output at each x, with a row for each."""
-    model = predictor.model
-    free = [node for name, node in model.parameters.items() if name not in fixed]
-    rows = jacobian(model.output, free).node
-    slopes_at = Rowwise([model.x], [rows], predictor.values, predictor.hardware)
-    (slopes,) = slopes_at([predictor.rows_of(x)[0]])
+    """The standard error of each number in the prediction."""
+    slopes = predictor.slopes(x, fixed)
     null = uncertainty.directions[uncertainty.is_null].T
     is_open = (abs(slopes @ null) > 1e-6 * (abs(slopes) @ abs(null))).any(axis=-1)
     return np.where(is_open, np.inf, np.hypot.reduce(slopes @ uncertainty.root.T, -1, initial=0))

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from fitling.graph.scanning import scan
 from fitling.graph.traced import Tensor, stop_gradient
 from fitling.losses.loss import Loss, describe
 from fitling.models.blocks import Block, as_block, lookup
-from fitling.models.recurrence import scan
 
 IMPOSSIBLE = -1e20
 """A score that no path recovers from. Unlike -inf, it can be subtracted from itself."""

@@ -31,6 +31,7 @@ from fitling.models.parameters import (
     positional,
     start_from,
 )
+from fitling.standins.copies import tracing_copy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -84,7 +85,7 @@ def problem_of(
         placeholder(name, value.shape or np.shape((fixed or {}).get(name, 0)), FLOAT64)
         for name, value in start.items()
     )
-    term = trace(function, parameters)
+    term = trace(tracing_copy(function), parameters)
     if term.size != 1:
         raise FitlingError(f"The function must return one number, not shape {term.shape}. Sum it.")
     return Problem(parameters, reshape(term, ())), start

@@ -18,9 +18,10 @@ from fitling.graph.traced import Tensor, Traced
 from fitling.graph.tracing import trace
 from fitling.graph.transcendental import erf, erfc, expit, tanh
 from fitling.graph.views import reshape, squeezed, unviewed
-from fitling.losses.criterion import Criterion
+from fitling.losses.criterion import Comparison, Criterion
 from fitling.models.faithful import check_faithful
 from fitling.models.model import Model
+from fitling.standins.copies import tracing_copy
 
 
 def columns_of(data: Data) -> dict[str, Node]:
@@ -34,11 +35,15 @@ def term_of(loss: Criterion, prediction: Node, columns: Mapping[str, Node]) -> N
     return build(loss, prediction, **columns)
 
 
+def _traceable(loss: Criterion) -> Comparison:
+    return tracing_copy(loss.function) if loss.targets == "any" else loss.function
+
+
 def _term(loss: Criterion, prediction: Node, **columns: Node) -> Node:
     compared = [Traced(ew.cast(prediction, columns["y"].dtype)), Traced(columns["y"])]
     if "sigma" in columns:
         compared = [value * (1 / Traced(columns["sigma"])) for value in compared]
-    term = trace(loss.function, [value.node for value in compared])
+    term = trace(_traceable(loss), [value.node for value in compared])
     if prediction.shape != columns["y"].shape and loss.targets == "any":
         _refuse_broadcasting(term, compared[0].node, compared[1].node)
     cells: Tensor = Traced(term)
@@ -57,7 +62,7 @@ def check_loss_is_faithful(loss: Criterion, predictions: Array, y: Array) -> Non
         placeholder(name, values.shape[1:], y.dtype, True): values
         for name, values in (("prediction", predictions), ("y", y))
     }
-    check_faithful(loss.function, trace(loss.function, list(inputs), once=True), inputs)
+    check_faithful(loss.function, trace(_traceable(loss), list(inputs), once=True), inputs)
 
 
 def matched(model: Model, loss: Criterion, data: Data) -> tuple[Model, Data]:
@@ -85,7 +90,7 @@ def matched(model: Model, loss: Criterion, data: Data) -> tuple[Model, Data]:
 
 def _scores_each_cell(loss: Criterion, prediction: Node, data: Data) -> bool:
     y = columns_of(data)["y"]
-    return trace(loss.function, [ew.cast(prediction, y.dtype), y], once=True).shape == y.shape
+    return trace(_traceable(loss), [ew.cast(prediction, y.dtype), y], once=True).shape == y.shape
 
 
 _RANGES = {expit: (0, 1), erf: (-1, 1), erfc: (0, 2), tanh: (-1, 1)}

@@ -9,7 +9,8 @@ import numpy as np
 from fitling.errors import FitlingError, check_count
 from fitling.graph.node import FLOAT32, Shape, placeholder
 from fitling.graph.numpy_shapes import take
-from fitling.graph.traced import Tensor, contains_traced
+from fitling.graph.symbolic import contains_traced
+from fitling.graph.traced import Tensor
 from fitling.graph.tracing import trace
 from fitling.models.chance import with_chance
 from fitling.pickling import Immutable

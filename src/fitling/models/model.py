@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fitling.data.examples import Table, column_names
+from fitling.data.form import Form, holds_complex
 from fitling.data.inputs import by_name, meanings_of
 from fitling.data.meaning import Meaning
 from fitling.errors import FitlingError
+from fitling.graph.complex import Complex, is_complex, is_zero
 from fitling.graph.elementwise import cast
 from fitling.graph.node import FLOAT32, FLOAT64, Array, DType, Node, Shape, placeholder, substitute
 from fitling.graph.traced import Tensor
@@ -20,19 +23,37 @@ from fitling.graph.tracing import trace
 from fitling.graph.views import spread
 from fitling.models import chance
 from fitling.models.blocks import Block
+from fitling.models.calls import COMPLEX_BESIDE_REAL, Calls, real_result
 from fitling.models.formula import Formula
 from fitling.models.parameters import (
     Start,
     Theta,
     Unknown,
     as_list,
+    is_starred,
     parameters_of,
     positional,
     start_from,
 )
+from fitling.standins.arrays import as_array
+from fitling.standins.copies import tracing_copy
 
 ModelLike = Callable[..., Tensor] | Block | str
 """A model as users give it: a function, a block or a formula."""
+
+
+@dataclass(frozen=True, eq=False)
+class Whole:
+    """What a model needs beside its graph, if it knows a point only by its position."""
+
+    function: Callable[..., Tensor] | None
+    """A model file does not hold it."""
+    rows: Array
+    """The point at each position."""
+    has_rows: bool
+    """Whether x could be read as points. If not, the rows only count."""
+    calls: Calls | None = None
+    why_called: str = ""
 
 
 @dataclass(frozen=True)
@@ -47,6 +68,17 @@ class Model:
     name: str = "a model"
     meanings: tuple[Meaning, ...] = ()
     """Those of the inputs that came as more than plain numbers."""
+    form: Form = field(default_factory=Form)
+    whole: Whole | None = None
+
+    @property
+    def calls(self) -> Calls | None:
+        """Where the function is called as it is."""
+        return self.whole and self.whole.calls
+
+    def points(self, x: Array) -> Array:
+        """The user's own x, for some rows of the model's."""
+        return self.whole.rows[x.astype(np.intp)] if self.whole else x
 
     @property
     def x_label(self) -> str:
@@ -77,35 +109,40 @@ class Recipe:
     """A formula's parameters. A function or a block names its own."""
     text: str | None = None
     meanings: tuple[Meaning, ...] = ()
+    form: Form = field(default_factory=Form)
+    gives_y: bool = True
+    """Whether a prediction has y's shape, as logits have not."""
 
     @classmethod
-    def of(
-        cls,
-        model: ModelLike,
-        x: Table,
-        theta: Theta,
-        declared: Sequence[str] = (),
-        by: object = None,
-    ) -> Recipe:
+    def of(cls, model: ModelLike, x: Table, theta: Theta) -> Recipe:
+        return cls.bare(model, x, theta, ()).with_meanings(x)
+
+    def with_meanings(self, x: Table, by: object = None) -> Recipe:
         """A column that is named `by` holds groups, and is an input only if a formula says so."""
-        recipe = cls._of_model(model, x, theta, declared)
-        if isinstance(by, str) and recipe.text is None and recipe.columns:
-            recipe = replace(recipe, columns=tuple(name for name in recipe.columns if name != by))
-        return replace(recipe, meanings=meanings_of(x, recipe.columns))
+        columns = self.columns
+        if isinstance(by, str) and self.text is None and columns:
+            columns = tuple(name for name in columns if name != by)
+        meanings = () if self.form.columns else meanings_of(x, columns)
+        return replace(self, columns=columns, meanings=meanings)
+
+    def suited_to(self, x: Table, y: Table, y_shape: Shape, gives_y: bool) -> Recipe:
+        """For one fit's x and y."""
+        form = replace(self.form, is_complex=holds_complex(y)).on(x, y_shape, self.is_function)
+        return replace(self, form=form, gives_y=gives_y)
 
     def inputs_in(self, x: Table) -> Table:
-        return by_name(x, self.columns, self.meanings)
+        return by_name(self.form.x_rows(x), self.columns, self.meanings)
 
     @classmethod
-    def _of_model(
-        cls, model: ModelLike, x: ArrayLike, theta: Theta, declared: Sequence[str]
-    ) -> Recipe:
+    def bare(cls, model: ModelLike, x: Table, theta: Theta, declared: Sequence[str]) -> Recipe:
+        """Without what the columns mean."""
         columns = column_names(x)
         named = [*declared, *(theta if isinstance(theta, Mapping) else ())]
         if isinstance(model, str):
             return cls._of_formula(Formula(model), x, columns, named)
         if not isinstance(model, Block):
-            return cls(positional(model, named), columns, FLOAT64)
+            form = Form(is_starred=is_starred(model, theta))
+            return cls(positional(model, named, form.is_starred), columns, FLOAT64, form=form)
         values = theta.values() if isinstance(theta, Mapping) else as_list(theta)
         is_double = any(getattr(value, "dtype", None) == np.float64 for value in values)
         return cls(model, columns, FLOAT64 if is_double else FLOAT32)
@@ -135,6 +172,29 @@ class Recipe:
     def is_block(self) -> bool:
         return isinstance(self.function, Block)
 
+    @property
+    def is_function(self) -> bool:
+        return self.text is None and not self.is_block
+
+    @property
+    def traceable(self) -> Callable[..., Tensor]:
+        """The function as it is traced, with complex numbers as pairs."""
+        function = tracing_copy(self.function) if self.is_function else self.function
+
+        @functools.wraps(function, updated=())
+        def in_real_numbers(*arguments: Tensor) -> Tensor:
+            result = as_array(function(*arguments))
+            if self.form.is_complex:
+                return np.stack(Complex.of(result).parts, axis=-1)
+            if is_complex(result) and not is_zero(Complex.of(result).im):
+                raise FitlingError(COMPLEX_BESIDE_REAL)
+            return result.real if is_complex(result) else result
+
+        return in_real_numbers
+
+    def real_function(self, *arguments: Tensor) -> Array:
+        return real_result(self.function(*arguments), self.form.is_complex)
+
     def start(self, x_shape: Shape, theta: Theta) -> Start:
         if self.names is not None:
             return start_from(dict.fromkeys(self.names, Unknown(())), theta, self.dtype)
@@ -158,24 +218,16 @@ class Recipe:
         parameters = {name: placeholder(name, v.shape, self.dtype) for name, v in start.items()}
         inputs = [x, *parameters.values()]
         with chance.watching() as masks:
-            output = training_output = spread(
-                trace(self.function, inputs, is_model=True, once=once)
-            )
+            output = trained = spread(trace(self.traceable, inputs, is_model=True, once=once))
         if masks:
-            training_output = spread(trace(self._in_training, inputs, is_model=True, once=True))
-        name = self.text or (
-            "a network" if self.is_block else getattr(self.function, "__name__", "<lambda>")
-        )
-        return Model(
-            x,
-            parameters,
-            output,
-            training_output,
-            self.columns,
-            name.replace("<lambda>", "a function"),
-            self.meanings,
-        )
+            trained = spread(trace(self._in_training, inputs, is_model=True, once=True))
+        return self.model_of(x, parameters, output, trained)
+
+    def model_of(self, x: Node, parameters: dict[str, Node], output: Node, trained: Node) -> Model:
+        own = "a network" if self.is_block else getattr(self.function, "__name__", "<lambda>")
+        name = (self.text or own).replace("<lambda>", "a function")
+        return Model(x, parameters, output, trained, self.columns, name, self.meanings, self.form)
 
     def _in_training(self, *arguments: Any) -> Any:
         with chance.training():
-            return self.function(*arguments)
+            return self.traceable(*arguments)

@@ -61,11 +61,37 @@ def _signature(function: Callable[..., Tensor]) -> inspect.Signature:
         ) from None
 
 
-def positional(function: Callable[..., Tensor], named: Iterable[str]) -> Callable[..., Tensor]:
+def is_starred(function: Callable[..., Tensor], theta: Theta) -> bool:
+    """Whether θ gives the function's `*args` as one array, under their own name."""
+    arguments = _signature(function).parameters.values()
+    rest = [a.name for a in arguments if a.kind is a.VAR_POSITIONAL]
+    return isinstance(theta, Mapping) and any(np.ndim(_shaped(theta.get(n))) == 1 for n in rest)
+
+
+def _shaped(value: Value) -> Any:
+    return np.empty(value.shape) if isinstance(value, Unknown) else value
+
+
+def _unstarred(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    @functools.wraps(function, updated=())
+    def call(*values: Tensor) -> Tensor:
+        return function(*values[:-1], *values[-1])
+
+    arguments = [a for a in _signature(function).parameters.values() if a.kind <= a.VAR_POSITIONAL]
+    ordered = [a.replace(kind=a.POSITIONAL_OR_KEYWORD) for a in arguments]
+    call.__signature__ = inspect.Signature(ordered, __validate_parameters__=False)  # type: ignore[attr-defined]
+    return call
+
+
+def positional(
+    function: Callable[..., Tensor], named: Iterable[str], is_starred: bool = False
+) -> Callable[..., Tensor]:
     """The function, taking by position the keyword-only arguments that are parameters.
 
     Those are the ones that have no default, or that the user has named.
     """
+    if is_starred:
+        return _unstarred(function)
     arguments = _signature(function).parameters.values()
     keywords = [
         a
@@ -83,7 +109,7 @@ def positional(function: Callable[..., Tensor], named: Iterable[str]) -> Callabl
         itertools.takewhile(lambda a: a.default is a.empty or _is_numeric(a.default), leading)
     )
 
-    @functools.wraps(function)
+    @functools.wraps(function, updated=())
     def call(*values: Tensor) -> Tensor:
         by_name = {
             a.name: value for a, value in zip(keywords, values[len(leading) :], strict=False)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fitling.data.examples import as_numbers
+from fitling.data.form import Form
 from fitling.data.inputs import by_name
 from fitling.data.meaning import Meaning
 from fitling.engines import Hardware
@@ -16,7 +17,8 @@ from fitling.engines.rowwise import Rowwise
 from fitling.errors import FitlingError
 from fitling.files.records import Record, built
 from fitling.graph import serial
-from fitling.graph.node import Array, placeholder
+from fitling.graph.jacobian import jacobian
+from fitling.graph.node import Array, Shape, placeholder
 from fitling.graph.views import squeezed
 from fitling.models.model import Model
 from fitling.pickling import by_record
@@ -35,22 +37,33 @@ class Predictor:
     def __call__(self, x: ArrayLike) -> Array:
         rows, is_single = self.rows_of(x)
         (predictions,) = self._rowwise([rows])
-        return predictions[0] if is_single else predictions
+        return self.model.form.y_of(predictions[0] if is_single else predictions, x)
+
+    def slopes(self, x: ArrayLike, fixed: Collection[str]) -> Array:
+        """A row for each number in the prediction, and a column for each in θ that is free."""
+        model = self.model
+        rows = jacobian(model.output, [p for n, p in model.parameters.items() if n not in fixed])
+        slopes_at = Rowwise([model.x], [rows.node], self.values, self.hardware)
+        return slopes_at([self.rows_of(x)[0]])[0].reshape(-1, rows.shape[-1])
+
+    @property
+    def example_shape(self) -> Shape:
+        return self.model.x.shape
 
     def rows_of(self, x: ArrayLike) -> tuple[Array, bool]:
         """x as rows of examples, and whether it was one example with no axis of rows."""
-        wanted = self.model.x
+        wanted, x = self.example_shape, self.model.form.x_rows(x)
         if type(x) is not np.ndarray or self.model.meanings:
             x = by_name(x, self.model.columns, self.model.meanings)
-        rows = as_numbers(x, "x", wanted.dtype)
-        if rows.ndim and rows.shape[1:] == wanted.shape:
+        rows = as_numbers(x, "x", self.model.x.dtype)
+        if rows.ndim and rows.shape[1:] == wanted:
             return rows, False
-        if rows.ndim and squeezed(rows.shape[1:]) == squeezed(wanted.shape):
-            return rows.reshape(len(rows), *wanted.shape), False
-        if squeezed(rows.shape) == squeezed(wanted.shape):
-            return rows.reshape(1, *wanted.shape), True
+        if rows.ndim and squeezed(rows.shape[1:]) == squeezed(wanted):
+            return rows.reshape(len(rows), *wanted), False
+        if squeezed(rows.shape) == squeezed(wanted):
+            return rows.reshape(1, *wanted), True
         raise FitlingError(
-            f"The model takes examples of shape {wanted.shape}, one in each row, but x has shape "
+            f"The model takes examples of shape {wanted}, one in each row, but x has shape "
             f"{rows.shape}."
         )
 
@@ -66,6 +79,7 @@ class Predictor:
             "columns": model.columns and list(model.columns),
             "name": model.name,
             **({"meanings": list(map(vars, model.meanings))} if model.meanings else {}),
+            **({"form": vars(model.form)} if model.form != Form() else {}),
         }
 
     @classmethod
@@ -83,11 +97,8 @@ class Predictor:
             raise FitlingError("the graph does not map an example to numbers")
         columns = None if record["columns"] is None else tuple(map(str, record["columns"]))
         meanings = tuple(built(Meaning, meaning) for meaning in record.get("meanings", ()))
-        return cls(
-            Model(x, parameters, output, output, columns, str(record["name"]), meanings),
-            theta,
-            hardware or Hardware(),
-        )
+        about = columns, str(record["name"]), meanings, built(Form, record.get("form", {}))
+        return cls(Model(x, parameters, output, output, *about), theta, hardware or Hardware())
 
     def __reduce__(self) -> tuple[object, ...]:
         return by_record(Predictor, self.to_record(), self.hardware)

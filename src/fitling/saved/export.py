@@ -44,6 +44,9 @@ def export(model: Any, path: PathLike) -> None:
             "fitted Regressor or Classifier."
         )
     predictor = model.known_predictor() if isinstance(model, Fit) else model.model_.predictor
+    if predictor.model.whole:
+        how = "is called as it is" if model.engine == "python" else "takes the whole array"
+        raise FitlingError(f"ONNX cannot express {predictor.model.name}, which {how}.")
     writer, x, output = Writer(predictor.values), predictor.model.x, predictor.model.output
     if isinstance(model, Fit):
         inputs, writer.names[x] = [_described("x", x.dtype, x.shape)], "x"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+from collections.abc import Callable
 from typing import Any
 
 from fitling.files import model_file
@@ -19,8 +20,11 @@ _CLASSES = {
 }
 
 
-def load(path: PathLike) -> Any:
+def load(path: PathLike, model: Callable[..., Any] | None = None) -> Any:
     """Opens a model file. It runs nothing in the file as code, and needs no user's source.
+
+    A function that was called as it is, or that takes the whole array, is not in its file. Pass it
+    as `model` to predict with it again.
 
     Examples
     --------
@@ -28,11 +32,12 @@ def load(path: PathLike) -> Any:
     >>> print(fl.load("line.fitling").predict(5).round(6))
     15.0
     """
-    readers = {kind: functools.partial(_built, where) for kind, where in _CLASSES.items()}
+    readers = {kind: functools.partial(_built, where, model) for kind, where in _CLASSES.items()}
     return model_file.read(path, readers)
 
 
-def _built(where: str, record: Any) -> Any:
+def _built(where: str, function: Callable[..., Any] | None, record: Any) -> Any:
     # Only the module for this kind is imported: some bring in scikit-learn or pandas.
     module, _, name = where.rpartition(".")
-    return getattr(importlib.import_module(f"fitling.{module}"), name).from_record(record)
+    kind = getattr(importlib.import_module(f"fitling.{module}"), name)
+    return kind.from_record(record, *[function] * name.startswith("Fit"))

@@ -35,12 +35,12 @@ def involved(directions: Array, is_null: Array) -> Array:
     return ((directions != 0) & is_null[..., None]).any(axis=-2)
 
 
-def of_triangular(factor: Array) -> tuple[Array, Array, Array]:
+def of_triangular(factor: Array, null_below: float) -> tuple[Array, Array, Array]:
     """The directions, which are null, and the singular values, from the Jacobian's QR factor."""
     lengths = np.linalg.norm(factor, axis=0)
     scale = 1 / np.where(lengths > 1e-150, lengths, 1)
     _, sizes, directions = np.linalg.svd(factor * scale, full_matrices=False)
-    is_null = sizes <= max(NULL_BELOW * sizes[0], 1e-100)
+    is_null = sizes <= max(null_below * sizes[0], 1e-100)
     return _in_units(directions, sizes, is_null) * scale, is_null, sizes
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,8 +11,9 @@ from fitling.engines.loop import Task
 from fitling.graph.node import Array
 from fitling.losses.problem import DataProblem
 from fitling.solve import marquardt
+from fitling.solve.called import CalledResiduals
 from fitling.solve.curvature import Curvature, of_triangular
-from fitling.solve.marquardt import Lapack, Measurement, Search, Triangular
+from fitling.solve.marquardt import Lapack, Search, Triangular
 from fitling.solve.residuals import AS_SQUARES, Residuals
 from fitling.solve.runtime import Runtime
 from fitling.solve.solution import Solution, Status, history_of, statuses_of
@@ -29,6 +28,10 @@ _MOST_BATCH_STEPS, _MOST_BATCH_QR_STEPS = 300, 40
 _WORTH_COMPILING, _WORK_BETWEEN_INTERRUPTS, _WORK_IN_ALL = 2 * 10**7, 2 * 10**9, 10**12
 
 
+def residuals_of(problem: DataProblem) -> Residuals | CalledResiduals:
+    return CalledResiduals(problem) if problem.model.calls else Residuals.of(problem)
+
+
 class LeastSquares:
     """`fits` says about how many searches will run. With `updates` of 0, θ is only measured."""
 
@@ -36,13 +39,14 @@ class LeastSquares:
         self, problem: DataProblem, runtime: Runtime, updates: int | None = None, fits: int = 0
     ) -> None:
         self.problem, self.runtime, self.updates = problem, runtime, updates
-        self.residuals, self.is_single = Residuals.of(problem), problem.spans is None and not fits
-        self.work = problem.rows * self.residuals.rows.size * (problem.size + 20)
+        self.residuals, self.is_single = residuals_of(problem), problem.spans is None and not fits
+        self.algebra = Triangular(self.residuals.null_below)
+        self.work = problem.rows * self.residuals.cells * (problem.size + 20)
         """Roughly how many operations a step takes."""
         is_large = self.work * max(fits, len(problem.groups)) > _WORTH_COMPILING
         auto = "native" if is_large else "numpy"
         self.runner, self.engine = None, runtime.hardware.engine.replace("auto", auto)
-        if problem.size <= MOST_COMPILED_PARAMETERS:
+        if isinstance(self.residuals, Residuals) and problem.size <= MOST_COMPILED_PARAMETERS:
             # Reweighting takes many more steps, and so does each trial of a shared parameter.
             steps = _USUAL_STEPS * (fits or len(problem.groups)) * (1 + 9 * bool(problem.shared))
             steps *= 1 + 4 * (problem.loss.is_robust and updates != 0)
@@ -61,15 +65,11 @@ class LeastSquares:
     def effort(self) -> int:
         return self.work * (1 if self.engine == "native" else 20)
 
-    @functools.cached_property
-    def _measure(self) -> Callable[..., Measurement]:
-        hardware = self.runtime.aside().hardware
-        hardware = hardware if self.runner else replace(hardware, engine=self.engine)
-        return self.residuals.measurer(hardware)
-
     def tolerance(self, points: Array) -> Array:
         """The share of the loss that a step of the wanted precision is worth."""
-        precision = PRECISION if self.is_single else BATCH_PRECISION
+        precision = (
+            PRECISION if self.is_single and not self.problem.model.calls else BATCH_PRECISION
+        )
         return precision**2 / points if self.problem.loss.is_smooth else np.array(1e-12)
 
     def solve(self, starts: Array) -> Solution:
@@ -109,7 +109,7 @@ class LeastSquares:
         return run(first, problem.groups[groups], steps or self.most_steps, as_squares)
 
     def _compiled(self, first: Search, spans: Array, steps: int, as_squares: bool) -> Search:
-        assert self.runner
+        assert self.runner and isinstance(self.residuals, Residuals)
         state, searches = self.residuals.state_for(self.runner, first)
         state[AS_SQUARES], done = as_squares, 0
         while done < steps and (running := len(spans) - np.count_nonzero(searches.finished)):
@@ -140,8 +140,10 @@ class LeastSquares:
     ) -> Search:
         arrays = [array[span[0] : span[0] + span[1]] for array in self.problem.arrays]
         first = first._replace(matrix=np.zeros((self.problem.size + 1,) * 2))
-        measure = functools.partial(self._measure, arrays, by_qr, as_squares)
-        algebra = Triangular() if by_qr else Lapack()
+        hardware = self.runtime.aside().hardware
+        hardware = hardware if self.runner else replace(hardware, engine=self.engine)
+        measure = self.residuals.measurer(hardware, arrays, by_qr, as_squares)
+        algebra = self.algebra if by_qr else Lapack()
         for search in marquardt.iterated(first, measure, algebra, self.residuals.eps, steps):
             self._note(search.theta, [float(search.loss)])
         return search
@@ -173,7 +175,8 @@ class LeastSquares:
             first = Search(thetas[k], *problem.limits, searches.tolerance[k], 1e-30, growth=1e4)
             search = self._in_python(first, problem.groups[k], steps, by_qr=True)
             thetas[k], losses[k] = marquardt.last_theta(search), search.loss
-            curvature.directions[k], is_null[k], sizes = of_triangular(search.matrix[:, :-1])
+            factor, faintest = search.matrix[:, :-1], self.residuals.null_below
+            curvature.directions[k], is_null[k], sizes = of_triangular(factor, faintest)
             norm[k], freedom[k] = np.linalg.norm(search.matrix[:, -1]), freedom[k] + sum(is_null[k])
             statuses[k] = self._verdict(search, sizes[~is_null[k]], problem.points[k])
         return Solution(thetas, self._means(losses), statuses, self.engine, curvature=curvature)
@@ -191,7 +194,7 @@ class LeastSquares:
 
         def is_within(errors: float, damping: float) -> bool:
             """Whether the step that remains is shorter than this many standard errors."""
-            gain = Triangular().fall(factor, Triangular().step(factor, scale, damping) * scale)
+            gain = self.algebra.fall(factor, self.algebra.step(factor, scale, damping) * scale)
             return bool(gain <= errors**2 * search.loss / points + 16 * search.rounding)
 
         # Where no step helps, an optimum may lie at infinity along a faint direction. That will do

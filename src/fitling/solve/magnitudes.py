@@ -72,6 +72,11 @@ class Magnitudes:
         return cls(dict(zip(parameters, sizes, strict=True)), equations.places)
 
 
+def _is_a_guard(node: Node) -> bool:
+    """Such as 1e-12, 1e10 or NaN, which keep a function away from where it is not defined."""
+    return (number := number_in(unviewed(node))) is not None and not 1e-6 < abs(number) < 1e6
+
+
 class _Equations:
     """A log size is a vector: a multiple of each parameter's, then a constant for each measure."""
 
@@ -120,12 +125,14 @@ class _Equations:
     def _joined(self, node: Node) -> Array:
         # Zero, as in a ReLU, is of any size. What a constant bounds, as in a clip, is of its size.
         terms = [s for s in node.inputs if s.dtype.kind != "b" and number_in(s) != 0]
+        if node.op in (ew.maximum, ew.minimum, ew.where):
+            terms = [term for term in terms if not _is_a_guard(term)]
         if not terms:
             return self.of_values(np.ones(1))
         self.rows += [self.sizes[term] - self.sizes[terms[0]] for term in terms[1:]]
         if node.op in (ew.maximum, ew.minimum) and len(terms) == 1:
             self.rows.append(_WEAK * self.sizes[terms[0]])
-        data = next((term for term in terms if term in self.known and term.per_example), None)
+        data = next((t for t in terms if t in self.known and (t.per_example or t.size > 1)), None)
         if data is None or len(terms) != 2:
             return self.sizes[terms[0]]
         other = unviewed(terms[1] if data is terms[0] else terms[0])

@@ -119,12 +119,15 @@ class Lapack(NormalEquations):
 class Triangular:
     """On the R of a QR factorization, which keeps the digits that normal equations lose."""
 
+    def __init__(self, null_below: float) -> None:
+        self.null_below = null_below
+
     def normal(self, matrix: Tensor) -> Tensor:
         return matrix.T @ matrix
 
     def step(self, matrix: Tensor, inverse_scale: Tensor, damping: Tensor) -> Tensor:
         left, sizes, right = np.linalg.svd(matrix[:, :-1] * inverse_scale, full_matrices=False)
-        gains = np.where(sizes > NULL_BELOW * sizes[0], sizes / (sizes**2 + damping), 0)
+        gains = np.where(sizes > self.null_below * sizes[0], sizes / (sizes**2 + damping), 0)
         return -(gains * (matrix[:, -1] @ left)) @ right
 
     def fall(self, matrix: Tensor, step: Tensor) -> Tensor:
@@ -208,8 +211,8 @@ def concluded(search: Search, algebra: NormalEquations) -> Search:
 
 
 def iterated(
-    search: Search, measure: Callable[[Tensor], Measurement], using: Algebra, eps: float, steps: int
+    search: Search, measure: Callable[[Search], Measurement], using: Algebra, eps: float, steps: int
 ) -> Iterator[Search]:
     """The loop that an engine runs when the step is compiled, here on ordinary arrays."""
     while not search.finished and search.steps < steps:
-        yield (search := advanced(search, measure(search.trial), using, eps))
+        yield (search := advanced(search, measure(search), using, eps))

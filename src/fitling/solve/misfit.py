@@ -57,7 +57,8 @@ def variations(problem: DataProblem) -> Array:
 
 
 def _in_order_of_x(problem: DataProblem) -> DataProblem:
-    x, (firsts, counts) = problem.data.x.reshape(len(problem.data), -1)[:, :2], problem.groups.T
+    x = problem.model.points(problem.data.x).reshape(len(problem.data), -1)[:, :2]
+    firsts, counts = problem.groups.T
     falls = x[1:, 0] < x[:-1, 0]
     falls[firsts[1:] - 1] = False
     if not falls.any():

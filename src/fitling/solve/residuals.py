@@ -32,12 +32,19 @@ from fitling.graph.views import spread
 from fitling.losses.criterion import Criterion
 from fitling.losses.problem import DataProblem
 from fitling.losses.terms import term_of
-from fitling.solve.marquardt import Measurement, NormalEquations, Search, advanced, concluded
+from fitling.solve.marquardt import (
+    NULL_BELOW,
+    Measurement,
+    NormalEquations,
+    Search,
+    advanced,
+    concluded,
+)
 from fitling.solve.structure import linear_parameters
 
 AS_SQUARES = placeholder("as squares", (), BOOL)
 """Makes any loss a plain squared error, for finding a start."""
-_MOST_WEIGHT = placeholder("most weight", (), FLOAT64)
+MOST_WEIGHT = placeholder("most weight", (), FLOAT64)
 """At a corner of the loss the weight is infinite, and would pin the fit to that point."""
 _SHARPEST_CORNER = 1e-7
 _ELEMENTS_IN_A_BLOCK = 2**18
@@ -50,39 +57,57 @@ def cell_factors(columns: Sequence[Node]) -> tuple[Tensor, Tensor]:
     return 1 / named.get("sigma", one), named.get("weights", one) * named.get("observed", one)
 
 
+def weighted(prediction: Node, columns: Nodes, loss: Criterion) -> tuple[Tensor, Node, Node]:
+    """What each residual is multiplied by, the example's loss, and its y's weighted square."""
+    named = {column.attrs[0]: column for column in columns}
+    guess, y = (converted(Traced(node), FLOAT64) for node in (prediction, named["y"]))
+    per_sigma, weight = cell_factors(columns)
+    if not loss.is_squared:
+        assert loss.reweighting
+        own = loss.reweighting(guess * per_sigma, y * per_sigma)
+        own = own if loss.is_smooth else np.minimum(own, Traced(MOST_WEIGHT))
+        weight = weight * np.where(Traced(AS_SQUARES), 1, own)
+    root = per_sigma * (weight if number_in(weight.node) == 1 else np.sqrt(weight))
+    term = Traced(term_of(loss, prediction, named)) * (1 if loss.is_sum else prediction.size)
+    return root, converted(term, FLOAT64).node, np.sum((y * root) ** 2).node
+
+
+def most_weight(problem: DataProblem) -> Array:
+    data = problem.data.sample(1000)
+    y = data.y / (1 if data.sigma is None else np.median(data.sigma))
+    size = np.median(abs(y - np.median(y))) or y.std() or abs(y).max() or 1
+    return np.array(1 / (_SHARPEST_CORNER * size))
+
+
 class Residuals:
     """The graphs for one model and loss. They hold no data."""
+
+    null_below = NULL_BELOW
 
     def __init__(
         self, prediction: Node, parameters: Nodes, columns: Nodes, loss: Criterion, settings: Nodes
     ) -> None:
         self.settings = dict.fromkeys(settings, np.zeros(()))
         """The numbers in the model. Models that differ only in these share their graphs."""
-        self.settings |= {} if loss.is_smooth else {_MOST_WEIGHT: np.zeros(())}
+        self.settings |= {} if loss.is_smooth else {MOST_WEIGHT: np.zeros(())}
         self.columns, self.size = columns, sum(parameter.size for parameter in parameters)
         self.eps = float(np.finfo(parameters[0].dtype).eps)
         self.linear = linear_parameters(prediction, parameters)
         self.is_linear = len(self.linear) == len(parameters) and loss.is_squared
         self.nodes = Search(*(self._placeholder(name) for name in Search._fields))
 
-        named = {column.attrs[0]: column for column in columns}
-        guess, y = (converted(Traced(node), FLOAT64) for node in (prediction, named["y"]))
-        per_sigma, weight = cell_factors(columns)
-        if not loss.is_squared:
-            assert loss.reweighting
-            own = loss.reweighting(guess * per_sigma, y * per_sigma)
-            own = own if loss.is_smooth else np.minimum(own, Traced(_MOST_WEIGHT))
-            weight = weight * np.where(Traced(AS_SQUARES), 1, own)
-        root = per_sigma * (weight if number_in(weight.node) == 1 else np.sqrt(weight))
+        root, term, y_square = weighted(prediction, columns, loss)
+        guess, y = (converted(Traced(node), FLOAT64) for node in (prediction, columns[1]))
         rows = jacobian(prediction, parameters, guess - y)
-        rows = rows * (root.reshape(-1, 1) if root.shape else root)
-        term = Traced(term_of(loss, prediction, named)) * (1 if loss.is_sum else prediction.size)
-        found = [rows.node, converted(term, FLOAT64).node, np.sum((y * root) ** 2).node]
+        found = [(rows * (root.reshape(-1, 1) if root.shape else root)).node, term, y_square]
         self.rows, self.term, self.y_square = substitute(found, self._pieces(parameters))
+        self.cells = self.rows.size
+        """In the Jacobian of one example."""
         self._is_squared = loss.is_squared
 
         # What follows is shared with the copies that `of` makes.
         self._runners: dict[tuple[Hardware, Batches], Runner] = {}
+        self._rowwise: dict[Hardware, Rowwise] = {}
         self.loop = functools.cache(self._loop)
         self.uses = itertools.count(1)
 
@@ -91,11 +116,8 @@ class Residuals:
         graphs = problem.prediction, problem.parameters, problem.columns
         residuals = _with_settings(*graphs, problem.loss)
         if not problem.loss.is_smooth:
-            data, residuals = problem.data.sample(1000), copy.copy(residuals)
-            y = data.y / (1 if data.sigma is None else np.median(data.sigma))
-            size = np.median(abs(y - np.median(y))) or y.std() or abs(y).max() or 1
-            most = np.array(1 / (_SHARPEST_CORNER * size))
-            residuals.settings = residuals.settings | {_MOST_WEIGHT: most}
+            residuals = copy.copy(residuals)
+            residuals.settings = residuals.settings | {MOST_WEIGHT: most_weight(problem)}
         return residuals
 
     def _placeholder(self, name: str) -> Node:
@@ -151,20 +173,23 @@ class Residuals:
                 state[node] = value
         return state, Search(*[state[node] for node in self.nodes])
 
-    def measurer(self, hardware: Hardware) -> Callable[..., Measurement]:
-        """Measures θ on some rows, a block at a time, as normal equations or as a QR factor."""
-        shared = {self.nodes.trial: np.zeros(self.size), AS_SQUARES: np.zeros(()), **self.settings}
-        rowwise = Rowwise(self.columns, [self.rows, self.term, self.y_square], shared, hardware)
+    def measurer(
+        self, hardware: Hardware, arrays: Sequence[Array], by_qr: bool, as_squares: bool
+    ) -> Callable[[Search], Measurement]:
+        """Measures a trial on these rows, a block at a time, as normal equations or a QR factor."""
+        if hardware not in self._rowwise:
+            unset = dict.fromkeys([self.nodes.trial, AS_SQUARES, *self.settings], np.zeros(()))
+            wanted = [self.rows, self.term, self.y_square]
+            self._rowwise[hardware] = Rowwise(self.columns, wanted, unset, hardware)
+        rowwise = self._rowwise[hardware]
         # A block is to fill the lanes, and to outnumber the rows of the factor that it joins.
         least = max(4 * self.size // self.rows.shape[0], min(64, 2**23 // self.rows.size), 1)
         block = max(_ELEMENTS_IN_A_BLOCK // self.rows.size, least)
 
-        def measure(
-            arrays: Sequence[Array], by_qr: bool, as_squares: bool, theta: Array
-        ) -> Measurement:
+        def measure(search: Search) -> Measurement:
             matrix: Tensor = np.zeros((self.size + 1,) * 2)
             totals = np.zeros(2)
-            values = [theta, np.array(as_squares), *self.settings.values()]
+            values = [search.trial, np.array(as_squares), *self.settings.values()]
             for start in range(0, len(arrays[0]), block):
                 rows, terms, y_squares = rowwise([a[start : start + block] for a in arrays], values)
                 rows = rows.reshape(-1, self.size + 1)

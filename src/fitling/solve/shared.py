@@ -71,8 +71,8 @@ class Sharing:
         response = root.swapaxes(1, 2) @ whitened[..., :-1]
         return _Profile(searches, reduced, directions, is_null, response)
 
-    def _measure(self, shared: Array) -> Measurement:
-        searches, reduced, *_ = self._profile(shared)
+    def _measure(self, outer: Search) -> Measurement:
+        searches, reduced, *_ = self._profile(outer.trial)
         if (loss := searches.loss.sum()) < self.least:
             self.least, self.thetas[self.usable] = loss, searches.theta
         y_squares = searches.rounding.sum() / (2 * self.solver.residuals.eps) ** 2

@@ -5,9 +5,22 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 
+import llvmlite.binding as llvm
+
 from fitling.engines.native.code import Code, Value, lanes_of, number, type_of
 from fitling.graph import elementwise as ew
-from fitling.graph.node import BOOL, DType, Node, constant, in_order, placeholder, value_of
+from fitling.graph.node import (
+    BOOL,
+    FLOAT64,
+    INT32,
+    DType,
+    Node,
+    constant,
+    in_order,
+    placeholder,
+    value_of,
+)
+from fitling.graph.special import entry_points
 from fitling.graph.traced import Traced
 
 
@@ -74,6 +87,8 @@ def _instruction(code: Code, instruction: str, dtype: DType, operands: Sequence[
         return code.external(f"{name}.{suffix}", operands[0].type, *operands)
     if name == "libm":
         return _lane_by_lane(code, detail + "f" * (dtype.itemsize == 4), dtype, operands)
+    if name == "scipy":
+        return _from_scipy(code, detail, dtype, operands)
     if name == "icmp":
         return code.icmp_signed(_COMPARISONS[detail[-2:]], *operands)
     if name == "fcmp":
@@ -86,22 +101,32 @@ def _instruction(code: Code, instruction: str, dtype: DType, operands: Sequence[
     return getattr(code, name)(*operands)
 
 
-def _lane_by_lane(code: Code, function: str, dtype: DType, operands: Sequence[Value]) -> Value:
+def _lane_by_lane(
+    code: Code, function: str, dtype: DType, operands: Sequence[Value], *more: Value
+) -> Value:
     if lanes_of(operands[0]) == 1:
-        return code.external(function, type_of(dtype), *operands)
+        return code.external(function, type_of(dtype), *operands, *more)
 
     def one_lane(lane: Value, results: Value) -> list[Value]:
         scalars = [code.extract_element(operand, lane) for operand in operands]
-        return [
-            code.insert_element(results, code.external(function, type_of(dtype), *scalars), lane)
-        ]
+        result = code.external(function, type_of(dtype), *scalars, *more)
+        return [code.insert_element(results, result, lane)]
 
     return code.loop(lanes_of(operands[0]), one_lane, [operands[0]])[0]
+
+
+def _from_scipy(code: Code, name: str, dtype: DType, operands: Sequence[Value]) -> Value:
+    """Its routines take doubles, and then a flag that only Cython's methods read."""
+    llvm.add_symbol(symbol := f"scipy_special_{name}", entry_points()[name][0])
+    wide = [_cast(code, operand, dtype, FLOAT64) for operand in operands]
+    return _cast(code, _lane_by_lane(code, symbol, FLOAT64, wide, number(0, INT32)), FLOAT64, dtype)
 
 
 def _cast(code: Code, value: Value, old: DType, new: DType) -> Value:
     lanes = lanes_of(value)
     wanted, grows = type_of(new, lanes), new.itemsize > old.itemsize
+    if old == new:
+        return value
     if old == BOOL:
         return code.select(value, number(1, new, lanes), number(0, new, lanes))
     if new == BOOL:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from fitling.graph.calls import call
 from fitling.graph.node import Array, in_order
 from fitling.graph.transcendental import cos, sin
 from fitling.losses.problem import DataProblem
@@ -68,25 +69,34 @@ def _wave_numbers(x: Array, y: Array) -> Array:
 
 def drawer(problem: DataProblem, rng: np.random.Generator) -> Draw:
     """A way to draw rows of θ. Most draws follow the size that the graph implies."""
-    has_waves = any(node.op in (sin, cos) for node in in_order([problem.prediction]))
-    magnitudes = Magnitudes.of(problem)
+    has_waves = any(node.op in (sin, cos, call) for node in in_order([problem.prediction]))
     data = problem.data.sample(_MOST_POINTS_IN_A_SPECTRUM if has_waves else 20_000)
-    uninformed = from_data_alone(rng, data.x, data.y)
+    x = problem.model.points(data.x)
+    uninformed = from_data_alone(rng, x, data.y)
     cycles = [1, 1, 1 / 2, 1 / 2 / np.pi, 1 / 2 / np.pi]
-    waves = np.outer(_wave_numbers(data.x, data.y) if has_waves else [], cycles).ravel()
-    draws: list[Draw] = []
+    waves = np.outer(_wave_numbers(x, data.y) if has_waves else [], cycles).ravel()
+    waves = np.concatenate([waves, 1 / waves])
+    if problem.model.calls:
+        parts = [(10, uninformed), (2, _near(rng, x.ravel())), (2, _one_of(rng, waves))]
+        draws = [mixture(rng, parts[: 2 + bool(waves.size)])] * problem.size
+    else:
+        draws = list(_by_the_graph(problem, rng, uninformed, waves))
+    draws = [_within(rng, *details) for details in zip(draws, *problem.limits, strict=True)]
+    return lambda count: np.stack([draw(count) for draw in draws], axis=-1)
+
+
+def _by_the_graph(
+    problem: DataProblem, rng: np.random.Generator, uninformed: Draw, waves: Array
+) -> Iterator[Draw]:
+    magnitudes = Magnitudes.of(problem)
     for parameter in problem.parameters:
         sizes = magnitudes.sizes[parameter]
         parts = [(3, around(rng, sizes, -reach, reach)) for reach in (0.7, 2.2)] + [(2, uninformed)]
         if (places := magnitudes.places.get(parameter)) is not None:
             parts.append((12, _near(rng, places)))
-        like_waves = np.concatenate([waves, 1 / waves])
-        like_waves = like_waves[abs(np.log10(like_waves / sizes[1])) < 5.5]
-        if like_waves.size:
+        if (like_waves := waves[abs(np.log10(waves / sizes[1])) < 5.5]).size:
             parts.append((3, _one_of(rng, like_waves)))
-        draws += [mixture(rng, parts)] * parameter.size
-    draws = [_within(rng, *details) for details in zip(draws, *problem.limits, strict=True)]
-    return lambda count: np.stack([draw(count) for draw in draws], axis=-1)
+        yield from [mixture(rng, parts)] * parameter.size
 
 
 def _one_of(rng: np.random.Generator, values: Array) -> Draw:

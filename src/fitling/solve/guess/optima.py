@@ -72,8 +72,8 @@ def plainest(problem: DataProblem, thetas: Array, losses: Array, given: Array) -
 
 def _curves_between_the_data(problem: DataProblem, thetas: Array) -> Array:
     x = problem.data.sample(_MOST_ROWS).x
-    x = x[np.argsort(x.reshape(len(x), -1)[:, 0])]
-    if len(x) > 1:
+    x = x[np.argsort(problem.model.points(x).reshape(len(x), -1)[:, 0])]
+    if len(x) > 1 and not problem.model.whole:
         between = [x[:-1] + share * np.diff(x, axis=0) for share in _PLACES_BETWEEN]
         x = np.stack(between, axis=1).reshape(-1, *x.shape[1:])
     unset = dict.fromkeys(problem.parameters, np.zeros(()))

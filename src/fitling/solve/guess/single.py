@@ -11,13 +11,14 @@ from fitling.errors import FitlingError
 from fitling.graph.node import Array
 from fitling.losses.baseline import is_no_better_than_constant
 from fitling.losses.problem import DataProblem
+from fitling.solve.called import CalledResiduals
+from fitling.solve.guess.budget import Budget
 from fitling.solve.guess.candidates import Draw, drawer
 from fitling.solve.guess.optima import Guess, distinct, plainest
 from fitling.solve.guess.tournament import Tournament
-from fitling.solve.least_squares import LeastSquares
+from fitling.solve.least_squares import LeastSquares, residuals_of
 from fitling.solve.misfit import misfits
 from fitling.solve.plan import Plan
-from fitling.solve.residuals import Residuals
 from fitling.solve.runtime import Runtime
 from fitling.solve.solution import Solution, Status, is_converged
 
@@ -97,20 +98,32 @@ def guess(problem: DataProblem, known: Array, runtime: Runtime, near: Array | No
 
 @np.errstate(all="ignore")
 def _searched(problem: DataProblem, known: Array, runtime: Runtime, near: Array | None) -> Guess:
-    runtime, residuals = runtime.aside(), Residuals.of(problem)
+    budget, runtime = Budget(problem, runtime), runtime.aside()
+    with budget:
+        return _within(budget, problem, known, runtime, near)
+
+
+def _within(
+    budget: Budget, problem: DataProblem, known: Array, runtime: Runtime, near: Array | None
+) -> Guess:
+    rng, residuals = np.random.default_rng(runtime.seed), residuals_of(problem)
+    if isinstance(residuals, CalledResiduals):
+        residuals.find_linear(problem.data.x, drawer(problem, rng))
     free, start = np.isnan(known) | (near is not None), np.nan_to_num(known)
     if residuals.is_linear:
         return Guess(np.clip(start, *problem.limits))
-    sample = problem.sample(max(_MOST_ROWS, 20 * problem.size), runtime.seed)
+    # A model of the whole array computes every point, whichever are wanted.
+    most_rows = problem.rows if problem.model.whole else max(_MOST_ROWS, 20 * problem.size)
+    sample = problem.sample(most_rows, runtime.seed)
     if not (free & ~problem.is_among(residuals.linear)).any():
         thetas, losses = Tournament(sample, runtime, 1).solved(_ALL_ROWS, start[None, None], free)
         if np.isfinite(losses).all():
             return Guess(thetas[0, 0])
 
-    tournament = Tournament(sample, runtime, _LEAST_CANDIDATES)
+    tournament = Tournament(sample, runtime, _LEAST_CANDIDATES, budget)
     count = max(_WORK_FOR_CANDIDATES // tournament.solver.work, _LEAST_CANDIDATES)
     count = min(count, _MOST_CANDIDATES) // (1 if tournament.is_fast else 20)
-    rng = np.random.default_rng(runtime.seed)
+    count = budget.candidates(count)
     draw = drawer(problem, rng)
 
     def fresh(count: int) -> Array:
@@ -142,7 +155,11 @@ def _varied(
 ) -> tuple[Array, Array]:
     """Keeps most of a good start, and draws the rest: one peak may be right and another wrong."""
     (thetas, losses), quiet_rounds = best, 0
-    kept = max(_WORK_FOR_CANDIDATES // (100 * tournament.solver.effort), 3)
+    kept = (
+        3
+        if tournament.problem.model.calls
+        else max(_WORK_FOR_CANDIDATES // (100 * tournament.solver.effort), 3)
+    )
     for _ in range(_MOST_ROUNDS):
         parents, least = thetas[(rng.random(count) ** 3 * len(thetas)).astype(int)], losses[0]
         redrawn = rng.random(parents.shape) < rng.uniform(0.15, 0.7, (count, 1))
@@ -151,6 +168,6 @@ def _varied(
         rest = thetas[None, kept:], losses[None, kept:]
         thetas, losses = distinct(*map(np.hstack, zip(old, rest, new, strict=True)))
         quiet_rounds = quiet_rounds + 1 if losses[0] > least * (1 - 1e-4) else 0
-        if quiet_rounds >= _QUIET_ROUNDS:
+        if quiet_rounds >= _QUIET_ROUNDS or tournament.budget.is_spent:
             break
     return thetas, losses

@@ -6,6 +6,7 @@ import numpy as np
 
 from fitling.graph.node import Array
 from fitling.losses.problem import DataProblem
+from fitling.solve.guess.budget import Budget
 from fitling.solve.least_squares import LeastSquares
 from fitling.solve.runtime import Runtime
 
@@ -19,7 +20,10 @@ _DOUBT = 30
 class Tournament:
     """Runs many starts on each of some groups. θ is shaped (groups, starts, parameters)."""
 
-    def __init__(self, problem: DataProblem, runtime: Runtime, fits: int) -> None:
+    def __init__(
+        self, problem: DataProblem, runtime: Runtime, fits: int, budget: Budget | None = None
+    ) -> None:
+        self.budget = budget or Budget(problem, runtime.aside(), is_limited=False)
         self.problem, self.solver = problem, LeastSquares(problem, runtime, fits=fits)
         self.is_linear = problem.is_among(self.solver.residuals.linear)
 
@@ -41,11 +45,15 @@ class Tournament:
         flat, groups = thetas.reshape(-1, size), np.repeat(groups, starts)
         found, losses = np.empty_like(flat), np.empty(len(flat))
         at_once = max(_STATE_BYTES_AT_ONCE // (8 * (size + 8) ** 2), 1)
+        at_once = 1 if self.problem.model.calls else at_once
         for some in (slice(k, k + at_once) for k in range(0, len(flat), at_once)):
+            # Once the calls are spent, the starts that are left are only measured.
+            steps = 1 if self.budget.is_spent else steps
             own = pinned if pinned is None or pinned.ndim == 1 else pinned[some]
             searches = self.solver.iterate(flat[some], groups[some], steps, own, as_squares)
             blur = np.nan_to_num(np.sqrt(searches.loss * searches.rounding))
             found[some], losses[some] = searches.theta, searches.loss + _DOUBT * blur
+            self.budget.note(losses[some][0])
         return found.reshape(thetas.shape), losses.reshape(-1, starts)
 
     def solved(self, groups: Array, thetas: Array, free: Array | bool) -> tuple[Array, Array]:

@@ -7,8 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from fitling.errors import FitlingError
+from fitling.graph.branches import every_path
 from fitling.graph.recurrence import Nodes, scanned
-from fitling.graph.traced import Tensor, Traced, contains_traced, converted, lift, lifted
+from fitling.graph.symbolic import contains_traced
+from fitling.graph.traced import Tensor, Traced, converted, lift, lifted
 
 
 def _parts(value: Tensor) -> tuple[Tensor, ...]:
@@ -56,7 +58,7 @@ def scan(
     if not contains_traced([carry, xs]):
         return _unrolled(step, carry, xs, reverse)
     values = lifted([*_parts(carry), *_parts(xs)])
-    real = max((value.real for value in values), key=lambda dtype: dtype.itemsize)
+    real = max((value.precision for value in values), key=lambda dtype: dtype.itemsize)
     starts, arrays = (
         [converted(v, real) for v in values[: len(_parts(carry))]],
         values[len(_parts(carry)) :],
@@ -64,16 +66,22 @@ def scan(
     y = None
 
     def on_nodes(carried: Nodes, sliced: Nodes) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
-        nonlocal y
-        current, x = ([Traced(node, real) for node in nodes] for nodes in (carried, sliced))
-        new, y = _checked(step(_like(carry, current), _like(xs, x)), carry)
-        new = [converted(lift(part, x[0]), real).node for part in _parts(new)]
+        partner = Traced(sliced[0], real)
+
+        def one_path() -> list[list[Tensor]]:
+            nonlocal y
+            current, x = ([Traced(node, real) for node in nodes] for nodes in (carried, sliced))
+            new, y = _checked(step(_like(carry, current), _like(xs, x)), carry)
+            return [[lift(part, partner) for part in _parts(side)] for side in (new, y)]
+
+        new, made = every_path(one_path)
+        new = [converted(part, real).node for part in new]
         if [node.shape for node in new] != [node.shape for node in carried]:
             raise FitlingError(
                 f"The step turns a carry of shapes {[n.shape for n in carried]} into "
                 f"{[n.shape for n in new]}. Start it in its final shape, as in np.zeros(width)."
             )
-        return new, [lift(part, x[0]).node for part in _parts(y)], []
+        return new, [part.node for part in made], []
 
     results = [
         Traced(n, real)

@@ -1,0 +1,104 @@
+"""One fit's x and y: as the user's function wants them, and as rows for the solvers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fitling.data.examples import Table, as_numbers, in_row, mask_of
+from fitling.data.form import shape_of
+from fitling.data.rows import Data
+from fitling.data.standardize import needs_float64
+from fitling.errors import FitlingError
+from fitling.graph.node import FLOAT64, Array, Shape
+from fitling.models.model import Model, Recipe
+from fitling.models.parameters import Start
+from fitling.models.readings import Inputs
+from fitling.models.subject import Subject, presented
+
+
+@dataclass(frozen=True)
+class Points:
+    recipe: Recipe
+    x: Table
+    inputs: Table
+    """x with a point in each row, or None where only the function can read it."""
+    targets: Sequence[Table]
+    """y, the weights and sigma, as rows."""
+    data: Data
+    refusal: FitlingError | None = None
+    """Why there are no inputs."""
+    first: int = 0
+    """The position of the first point, where other points come before."""
+
+    @classmethod
+    def of(
+        cls, recipe: Recipe, x: Table, y: Table, weights: Table, sigma: Table, may_widen: bool
+    ) -> Points:
+        targets = [recipe.form.y_rows(values) for values in (y, weights, sigma)]
+        rows, inputs = shape_of(targets[0])[:1], None
+        try:
+            read = recipe.with_meanings(x)
+            inputs = read.inputs_in(x)
+            if may_widen and (needs_float64(targets[0], "y") or needs_float64(inputs, "x")):
+                read = replace(read, dtype=FLOAT64)
+            return cls(read, x, inputs, targets, Data.of(read.dtype, inputs, *targets))
+        except FitlingError as refusal:
+            if not (recipe.is_function and rows) or _are_rows(inputs, rows):
+                raise
+            data = Data.of(recipe.dtype, np.arange(*rows), *targets)
+            return cls(replace(recipe, columns=None), x, None, targets, data, refusal)
+
+    def others(self, x: Table, y: Table, weights: Table = None) -> Points:
+        """Read in the same way, and numbered after these."""
+        targets = [self.recipe.form.y_rows(values) for values in (y, weights, None)]
+        inputs = None if self.inputs is None else self.recipe.inputs_in(x)
+        rows = np.arange(len(targets[0])) if inputs is None else inputs
+        data = Data.of(self.recipe.dtype, rows, *targets)
+        return replace(self, x=x, inputs=inputs, targets=targets, data=data, first=self.count)
+
+    @property
+    def count(self) -> int:
+        """With those that are masked."""
+        return len(self.targets[0])
+
+    @property
+    def example_shape(self) -> Shape:
+        return self.data.x.shape[1:]
+
+    @property
+    def rows(self) -> Array:
+        if self.inputs is None:
+            return np.arange(float(self.count))
+        is_all = len(self.data) == self.count or not self.recipe.is_function
+        return self.data.x if is_all else as_numbers(self.inputs, "x")
+
+    def data_for(self, model: Model) -> Data:
+        if not model.whole:
+            return self.data
+        positions: Table = self.first + np.arange(self.count)
+        if (mask := mask_of(self.inputs)) is not None:
+            positions = np.ma.array(positions, mask=in_row(mask))
+        return Data.of(FLOAT64, positions, *self.targets)
+
+    def subject(self, start: Start, limits: Array) -> Subject:
+        rows, y_shape = (
+            None if self.inputs is None else self.rows,
+            (self.count, *self.data.y.shape[1:]),
+        )
+        subject = Subject(self.recipe, self.x, rows, y_shape, start, limits)
+        subject.refusal = self.refusal
+        return subject
+
+
+def inputs_of(parts: Sequence[Points]) -> Inputs:
+    return Inputs([presented(part.x) for part in parts], [part.rows for part in parts])
+
+
+def _are_rows(inputs: Table, count: Shape) -> bool:
+    try:
+        return inputs is not None and as_numbers(inputs, "x").shape[:1] == count
+    except FitlingError:
+        return False

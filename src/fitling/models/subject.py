@@ -1,0 +1,239 @@
+"""The user's function with its x, and what real calls show: it is the truth for any graph."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fitling.data.examples import Table, as_numbers, in_row, is_all_finite
+from fitling.data.form import Form, rows_among, shape_of
+from fitling.errors import FitlingError
+from fitling.graph.interpreter import evaluate
+from fitling.graph.node import Array, Shape
+from fitling.graph.symbolic import Untraceable
+from fitling.graph.tracing import varies
+from fitling.graph.views import squeezed
+from fitling.models.calls import one_by_one, quietly, real_result, unpacker
+from fitling.models.faithful import check_faithful, compare, rows_to_compare
+from fitling.models.model import Model, Recipe
+from fitling.models.parameters import Start, Unknown
+from fitling.models.watchdog import Overdue, Watchdog
+
+_TRIALS, _ROWS_IN_A_SAMPLE, _MOST_ROWS_COMPARED, _SECONDS_FOR_A_TRIAL = 40, 24, 4096, 2.0
+
+
+def presented(x: Table) -> Table:
+    """Arrays and single columns become floats, which cannot overflow. A Series stays one."""
+    shape = shape_of(x)
+    is_a_column = hasattr(x, "to_numpy") and len(shape) == 1
+    with contextlib.suppress(ValueError, TypeError):
+        if hasattr(x, "iloc"):
+            return (
+                x.astype(float)
+                if shape[1:] in ((), (1,)) and np.asarray(x).dtype.kind in "iuf"
+                else x
+            )
+        if isinstance(x, np.ndarray | list | tuple | range) or is_a_column:
+            return as_numbers(x, "x")
+    return x
+
+
+@np.errstate(invalid="ignore")
+def _drawn(trial: int, lower: Array, upper: Array) -> Array:
+    """Near 1 at first, and then ever further. Whole and equal values are where poles lie."""
+    shares = np.arange(1, len(lower) + 1) * (0.618034 + 0.754878 * trial) % 1
+    drawn = 10 ** ((shares - 0.6) * (0.3 + trial / 4))
+    inside = np.where(np.isfinite(lower), lower + drawn, upper - drawn)
+    inside = np.where(np.isfinite(upper - lower), lower + shares * (upper - lower), inside)
+    return np.where((lower < drawn) & (drawn < upper), drawn, inside)
+
+
+class Subject:
+    """`rows` is x with a point in each row, if it can be read so. `y_shape` has rows first too."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        x: Table,
+        rows: Array | None,
+        y_shape: Shape,
+        start: Start,
+        limits: Array,
+        is_whole: bool = False,
+    ) -> None:
+        """`is_whole` says that the function is known to take the whole array, as SciPy's do."""
+        self.recipe, self._x, self.rows, self.y_shape = recipe, x, rows, y_shape
+        self.start, self.limits, self.is_whole = (
+            start,
+            limits,
+            is_whole or bool(recipe.form.columns),
+        )
+        self.unpacked = unpacker([value.shape for value in start.values()])
+        self.watchdog = Watchdog()
+        self.refusal: FitlingError | None = None
+        """Why x could not be read as rows. It stands if the function cannot take x either."""
+
+    @functools.cached_property
+    def x(self) -> Table:
+        return presented(self._x)
+
+    def trials(self) -> Iterator[Array]:
+        """Values of θ to call the function with: the start, with others for what it lacks."""
+        parts = [
+            np.full(v.shape, np.nan) if isinstance(v, Unknown) else v for v in self.start.values()
+        ]
+        known = np.concatenate(parts, axis=None)
+        if not np.isnan(known).any():
+            return iter([known])
+        return (np.where(np.isnan(known), _drawn(k, *self.limits), known) for k in range(_TRIALS))
+
+    def result(self, x: Table, theta: Array, form: Form | None = None) -> Array:
+        function = self.recipe.function
+        function = one_by_one(function) if form and form.one_by_one else function
+        x = x.copy() if type(x) is np.ndarray else x  # The function may change it.
+        return real_result(function(x, *self.unpacked(theta)), self.recipe.form.is_complex)
+
+    def x_for(self, form: Form) -> Table:
+        return self.rows if form.takes_numbers else self.x
+
+    @functools.cached_property
+    @quietly()
+    def settled(self) -> tuple[Form, Array, Array]:
+        """How the function takes x, a θ at which it works, and its rows there."""
+        forms, errors = self._forms(), list[BaseException]()
+        is_guessed = any(isinstance(value, Unknown) for value in self.start.values())
+        self.watchdog.first_seconds = _SECONDS_FOR_A_TRIAL if is_guessed else np.inf
+        with self.watchdog.watching() if is_guessed else contextlib.nullcontext():
+            for theta in self.trials():
+                for form in forms:
+                    try:
+                        values = self.watchdog.run(self.result, self.x_for(form), theta, form)
+                        return form, theta, self._as_rows(values, form)
+                    except Overdue:
+                        self.watchdog.first_seconds *= 1.5
+                        errors.append(FitlingError("The function does not return. Give a start."))
+                        break
+                    except Exception as error:
+                        errors.append(error)
+        raise errors[0]
+
+    def takes_the_whole(self) -> bool:
+        try:
+            return not self.settled[0].one_by_one
+        except Exception:
+            return False
+
+    def _forms(self) -> list[Form]:
+        """The ways in which the function may take x, the likeliest first."""
+        form = self.recipe.form
+        as_array = replace(form, takes_numbers=True)
+        each = replace(as_array, one_by_one=True)
+        if self.rows is None or form.columns:
+            return [form]
+        whole = [form] if isinstance(self.x, np.ndarray) else [form, as_array]
+        whole = whole[::-1] if self.recipe.meanings else whole
+        if self.is_whole:
+            return whole
+        return [*whole, each] if self.rows[0].size == 1 else [each, *whole]
+
+    def _as_rows(self, values: Array, form: Form) -> Array:
+        count, pair = self.y_shape[0], (2,) * form.is_complex
+        if self.is_whole and values.size == len(pair) + 1:
+            return np.broadcast_to(values.reshape(pair), self.y_shape)
+        is_flat = values.ndim <= 1 + len(pair) or form.columns
+        if squeezed(values.shape) == squeezed(self.y_shape) or (
+            is_flat and values.size == np.prod(self.y_shape)
+        ):
+            return values.reshape(self.y_shape)
+        if values.shape[:1] == (count,) and not self.recipe.gives_y:
+            return values
+        raise FitlingError(
+            f"The function gives shape {values.shape[: values.ndim - len(pair)]}, but y has shape "
+            f"{self.y_shape[: len(self.y_shape) - len(pair)]}."
+        )
+
+    @quietly()
+    def check_is_fixed(self) -> None:
+        form, theta, first = self.settled
+        again = self._as_rows(self.result(self.x_for(form), theta, form), form)
+        size = np.max(abs(first), where=np.isfinite(first), initial=0)
+        if (abs(first - again) > 1e-9 * size).any():
+            raise varies()
+
+    def check_example(self, model: Model, theta: Array) -> None:
+        """Where an example is one number, a function that can take many is meant to."""
+        assert self.rows is not None
+        if self.recipe.is_function and (self.is_whole or model.x.size == 1):
+            try:
+                self.check_sample(model, theta)
+                return
+            except Raises:
+                if self.is_whole:
+                    raise
+        inputs = {model.x: self.rows[rows_to_compare(self.rows)], **self._values(model, theta)}
+        check_faithful(self.recipe.real_function, model.output, inputs)
+
+    @quietly()
+    def check_sample(self, model: Model, theta: Array) -> None:
+        """Calls the function on a few points. Their count is no length of the model's own."""
+        assert self.rows is not None
+        count = _ROWS_IN_A_SAMPLE + 1 + max((n for n in model.output.shape if n < 99), default=0)
+        some = rows_to_compare(self.rows, count)
+        some = (
+            some
+            if is_all_finite(self.rows[some])
+            else np.flatnonzero(~in_row(np.isnan(self.rows)))[:count]
+        )
+        rows, x = self.rows[some], self.x
+        found = self._evaluated(model, rows, theta)
+        if columns := self.recipe.form.columns:
+            x = rows.T.reshape(columns, -1, *[1] * (len(shape_of(x)) - 2))
+        else:
+            x = rows if isinstance(x, np.ndarray) or self.recipe.meanings else rows_among(x, some)
+        self._compare(x, theta, found, slice(None), found.shape)
+
+    @quietly()
+    def check_all(self, model: Model, theta: Array) -> None:
+        """Calls the function on the whole of x."""
+        count = self.y_shape[0]
+        some = slice(None, None, -(-count // _MOST_ROWS_COMPARED))
+        rows = np.arange(float(count)) if model.whole or self.rows is None else self.rows
+        found = self._evaluated(model, rows[some], theta)
+        self._compare(self.x_for(self.settled[0]), theta, found, some, (count, *found.shape[1:]))
+
+    def _compare(self, x: Table, theta: Array, found: Array, some: slice, shape: Shape) -> None:
+        def call(arguments: Sequence[Any]) -> Array | None:
+            try:
+                values = self.result(arguments[1] if arguments[1:] else x, arguments[0])
+                is_one = self.is_whole and values.size == 1
+                is_alike = self.is_whole or squeezed(values.shape) == squeezed(shape)
+                values = np.broadcast_to(values, shape) if is_one else values.reshape(shape)
+                return values[some] if is_alike else None
+            except Exception:
+                return None
+
+        arguments = [theta, x] if isinstance(x, np.ndarray) else [theta]
+        if (real := call(arguments)) is not None:
+            compare(self.recipe.function, call, arguments, real, found)
+        else:
+            raise Raises("The function fails on points, or at a θ, where its graph was tried.")
+
+    def _evaluated(self, model: Model, rows: Array, theta: Array) -> Array:
+        try:
+            return evaluate([model.output], {model.x: rows, **self._values(model, theta)})[0]
+        except FitlingError as error:
+            raise Raises(str(error)) from error
+
+    def _values(self, model: Model, theta: Array) -> Mapping[Any, Array]:
+        return dict(
+            zip(model.parameters.values(), map(np.asarray, self.unpacked(theta)), strict=True)
+        )
+
+
+class Raises(Untraceable):
+    pass

@@ -1,0 +1,120 @@
+"""Least squares on a function that is called as it is: its numbers, from as few calls as can be."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fitling.engines import Hardware
+from fitling.graph.calls import call
+from fitling.graph.interpreter import Interpreter, evaluate
+from fitling.graph.node import FLOAT64, Array, Node, in_order, placeholder
+from fitling.graph.recurrence import Nodes
+from fitling.graph.views import broadcast, spread
+from fitling.losses.criterion import Criterion
+from fitling.losses.problem import DataProblem
+from fitling.models.differences import differences
+from fitling.solve.marquardt import Measurement, Search
+from fitling.solve.residuals import AS_SQUARES, MOST_WEIGHT, most_weight, weighted
+
+_PLACES_PROBED = 8
+
+
+class CalledResiduals:
+    """It answers as `Residuals` does. Slopes are taken only where a step is to start."""
+
+    eps, null_below, is_linear = 1e-14, 1e-7, False
+    """A difference has half the digits of the values, and so hides a fainter direction."""
+
+    def __init__(self, problem: DataProblem) -> None:
+        assert problem.model.calls
+        self.problem, self.calls = problem, problem.model.calls
+        self.cells = problem.prediction.size * (problem.size + 1)
+        self._weigh = _weigher(problem.prediction.shape, problem.columns, problem.loss)
+        self._most_weight = np.zeros(1) if problem.loss.is_smooth else most_weight(problem)[None]
+        # Fixed values and scales stand between the solver's numbers and the function's.
+        called = next(node for node in in_order([problem.prediction]) if node.op is call)
+        zeros, ones = (
+            evaluate([called.inputs[1]], problem.values_of(np.full(problem.size, k)))[0]
+            for k in (0.0, 1.0)
+        )
+        self._base, self._free = zeros, np.flatnonzero(zeros != ones)
+        self._scales = ones[self._free]
+        self._y_scale = float(
+            evaluate([problem.prediction], {called: np.ones((1, *called.shape))})[0].flat[0]
+        )
+
+    @property
+    def linear(self) -> Sequence[Node]:
+        return self.calls.linear or ()
+
+    def curve_on(self, positions: Array) -> Callable[[Array], Array]:
+        """The prediction for these points, as a flat function of θ."""
+        (group, places), curve = self.calls.located(positions), self.calls.curve
+        is_plain = len(self._free) == len(self._base) and (self._scales == 1).all()
+        if is_plain and self._y_scale == 1:
+            return lambda theta: curve(group, theta)[places].ravel()
+
+        def of_own(theta: Array) -> Array:
+            own = self._base.copy()
+            own[self._free] = theta * self._scales
+            return curve(group, own)[places].ravel() * self._y_scale
+
+        return of_own
+
+    def measurer(
+        self, hardware: Hardware, arrays: Sequence[Array], by_qr: bool, as_squares: bool
+    ) -> Callable[[Search], Measurement]:
+        curve, y, size = self.curve_on(arrays[0]), arrays[1].ravel(), self.problem.size
+        given = [*arrays, np.array([as_squares]), self._most_weight]
+
+        def measure(search: Search) -> Measurement:
+            value = curve(search.trial)
+            shaped = value.reshape(len(arrays[0]), *self.problem.prediction.shape)
+            root, terms, y_squares = self._weigh([shaped, *given], len(shaped))
+            errors, y_square = (value - y) * (root := root.ravel()), y_squares.sum()
+            loss = errors @ errors if as_squares else terms.sum()
+            if not loss < search.loss:
+                return Measurement(np.array(np.inf), search.matrix, y_square)
+            rows = np.vstack(
+                [differences(curve, search.trial, value, search.lower, search.upper) * root, errors]
+            )
+            if by_qr and np.isfinite(rows).all():
+                padded = np.vstack([rows.T, np.zeros((size + 1, size + 1))])
+                return Measurement(loss, np.linalg.qr(padded, "r"), y_square)
+            return Measurement(loss, rows @ rows.T, y_square)
+
+        return measure
+
+    def find_linear(self, positions: Array, draw: Callable[[int], Array]) -> None:
+        """Probes for the parameters that enter jointly linearly: a chord then lies on the curve."""
+        if self.calls.linear is not None:
+            return
+        curve, problem = self.curve_on(positions), self.problem
+        tried = ((theta, curve(theta)) for theta in draw(8 * _PLACES_PROBED))
+        usable = (pair for pair in tried if 0 < np.ptp(pair[1]) < np.inf)
+        places = [pair for pair, _ in zip(usable, range(_PLACES_PROBED), strict=False)]
+        self.calls.linear = linear = list[Node]()
+        for parameter in problem.parameters:
+            is_moved, is_seen = problem.is_among([*linear, parameter]), False
+            for (theta, near), other in zip(places, draw(len(places)), strict=True):
+                far, middle = (
+                    curve(theta + share * is_moved * (other - theta)) for share in (1, 0.5)
+                )
+                if not abs(near + far - 2 * middle).max() <= 1e-9 * (abs(near) + abs(far)).max():
+                    break
+                is_seen |= not np.allclose(
+                    near, curve(np.where(problem.is_among([parameter]), other, theta)), 1e-3, 0
+                )
+            else:
+                linear += [parameter] * is_seen
+
+
+@functools.lru_cache(maxsize=16)
+def _weigher(shape: tuple[int, ...], columns: Nodes, loss: Criterion) -> Interpreter:
+    prediction = placeholder("prediction", shape, FLOAT64, per_example=True)
+    root, term, y_square = weighted(prediction, columns, loss)
+    wanted = [spread(broadcast(root.node, shape)), term, y_square]
+    return Interpreter([prediction, *columns, AS_SQUARES, MOST_WEIGHT], wanted)

@@ -1,0 +1,48 @@
+"""What a search may spend on a function that is called as it is. Others count no calls."""
+
+from __future__ import annotations
+
+from fitling.losses.problem import DataProblem
+from fitling.solve.runtime import Runtime
+
+_CALLS_FOR_EACH_PARAMETER = 6000
+_CANDIDATES_FOR_EACH_PARAMETER = 80
+_PATIENCE = 25
+"""A candidate whose call takes this many times the usual is given up."""
+
+
+class Budget:
+    def __init__(self, problem: DataProblem, runtime: Runtime, is_limited: bool = True) -> None:
+        self._problem, self._runtime = problem, runtime
+        self._calls = problem.model.calls if is_limited else None
+        self._first, self._most = self._count, _CALLS_FOR_EACH_PARAMETER * problem.size
+        self._least_loss = float("inf")
+
+    def __enter__(self) -> None:
+        if self._calls:
+            self._patience, self._calls.watchdog.patience = self._calls.watchdog.patience, _PATIENCE
+
+    def __exit__(self, *error: object) -> None:
+        if self._calls:
+            self._calls.watchdog.patience = self._patience
+
+    @property
+    def _count(self) -> int:
+        return self._calls.count if self._calls else 0
+
+    @property
+    def is_spent(self) -> bool:
+        return self._count - self._first >= self._most
+
+    def candidates(self, otherwise: int) -> int:
+        if not self._calls:
+            return otherwise
+        nonlinear = self._problem.size - sum(p.size for p in self._calls.linear or ())
+        return _CANDIDATES_FOR_EACH_PARAMETER * max(nonlinear, 1)
+
+    def note(self, summed_loss: float) -> None:
+        if self._calls:
+            self._least_loss = min(self._least_loss, summed_loss / self._problem.divisor)
+            self._runtime.report(
+                min(self._count - self._first, self._most), self._most, self._least_loss
+            )
