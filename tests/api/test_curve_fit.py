@@ -1,6 +1,7 @@
 """`curve_fit`, against SciPy's."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.optimize
 import scipy.special
@@ -28,6 +29,10 @@ CORRELATED = 0.01 * 0.5 ** abs(np.subtract.outer(range(40), range(40)))
         (lambda x, a, b: a * (x - x[3]) + b / len(x), {}),
         (lambda x, a, b: a * x / x.size + b, {}),
         (lambda x, a, b: a * np.cumsum(x) + b * Y[::-1], {}),
+        (lambda x, a, b: a * x.values + b, {"xdata": pd.Series(X)}),
+        (lambda _, a, b: a * X + b, {"xdata": None}),
+        (lambda x, a, b: line(x, a, b) - Y, {"ydata": 0}),
+        (lambda x, a, b: a * np.sort(x * np.sign(b)) + b, {"p0": [1, 1], "sigma": -SIGMA}),
         (lambda table, a, b: a * table["t"] + b, {"xdata": {"t": X}}),
     ],
 )

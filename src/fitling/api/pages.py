@@ -14,6 +14,7 @@ from fitling.graph.node import Array
 from fitling.losses.baseline import constant_guess, constant_loss
 from fitling.losses.evaluator import Evaluator
 from fitling.losses.problem import DataProblem
+from fitling.losses.terms import columns_of
 from fitling.models.model import Recipe
 from fitling.report import plots, text
 from fitling.report.importance import importances
@@ -71,7 +72,8 @@ def fit_page(fit: Findings, target: str = "y") -> Page:
 
 def _linear_loss(sample: DataProblem, constant: Array) -> float:
     """The least loss of a model that is linear in x, starting from the constant guess."""
-    x = sample.model.x
+    sample = replace(sample, data=replace(sample.data, x=sample.model.points(sample.data.x)))
+    x = columns_of(sample.data)["x"]
     start = {"W": np.zeros((*np.shape(constant), x.size)), "b": np.asarray(constant)}
     model = Recipe(lambda x, W, b: W @ x.flatten() + b, None, x.dtype).traced(x.shape, dict(start))
     linear = DataProblem.of(model, sample.loss, sample.data)

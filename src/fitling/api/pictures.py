@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fitling.api.findings import Findings
+from fitling.data.form import Form
 from fitling.engines import Hardware
 from fitling.engines.rowwise import Rowwise
 from fitling.errors import FitlingError
@@ -18,6 +21,8 @@ from fitling.graph.node import Array, Node
 from fitling.graph.reductions import contract, reduce
 from fitling.graph.traced import Tensor, Traced
 from fitling.graph.views import View
+from fitling.models.calls import quietly
+from fitling.models.predictor import Predictor
 from fitling.report import plots
 
 if TYPE_CHECKING:
@@ -47,16 +52,31 @@ class Pictures:
             if self.sample.loss.targets == "classes":
                 found["confusion"] = self.confusion
             elif prediction.shape == y.shape[1:]:
+                is_complex = self.sample.model.form.is_complex and y[0].size == 2
+                found |= {"curve": self.parts} if is_complex and self.rows[0][0].size == 1 else {}
                 found |= {"curve": self.curve} if self.is_curve else {"actual": self.actual}
                 found |= {"residuals": self.residuals, "actual": self.actual}
                 found |= {"terms": self.terms} if self.is_curve and len(self.summands) > 1 else {}
         return found | {"loss": self.loss, "loss by update": lambda ax: self.loss(ax, "update")}
 
     @functools.cached_property
+    def by_rows(self) -> Findings:
+        """The fit, taking and giving rows as its graph does, whatever its function's own form."""
+        predictor = self.fit.known_predictor()
+        model = replace(predictor.model, form=Form())
+        hardware = Hardware("numpy") if model.whole else predictor.hardware
+        return replace(self.fit, _predictor=Predictor(model, predictor.theta, hardware))
+
+    @functools.cached_property
     def rows(self) -> tuple[Array, Array]:
         assert self.sample
-        data = self.sample.data
-        return data.x, data.y if data.observed is None else np.where(data.observed, data.y, np.nan)
+        data, x = self.sample.data, self.sample.model.points(self.sample.data.x)
+        return x, data.y if data.observed is None else np.where(data.observed, data.y, np.nan)
+
+    @functools.cached_property
+    def predicted(self) -> Array:
+        assert self.sample
+        return self.by_rows.predict(self.sample.data.x)
 
     @property
     def is_curve(self) -> bool:
@@ -71,30 +91,53 @@ class Pictures:
         return np.linspace(self.rows[0].min(), self.rows[0].max(), _GRID_POINTS)
 
     @functools.cached_property
+    def line(self) -> tuple[Array, Findings, Array]:
+        """Where the curve is drawn, a fit that gives it, and the x that this fit needs.
+
+        A function of the whole array is drawn on a finer grid only if that gives the same curve.
+        """
+        assert self.sample
+        if not self.sample.model.whole:
+            return self.grid, self.by_rows, self.grid
+        x = self.rows[0].ravel()
+        finer = np.union1d(x, self.grid)
+        with contextlib.suppress(Exception), quietly():
+            gaps = np.interp(x, finer, self.fit.predict(finer)) - self.predicted.ravel()
+            if abs(gaps).max() <= 2e-3 * np.ptp(self.predicted):
+                return finer, self.fit, finer
+        return np.sort(x), self.by_rows, self.sample.data.x[np.argsort(x)]
+
+    @functools.cached_property
     def summands(self) -> list[Tensor]:
         return _summands(self.fit.model.output)
 
     def curve(self, ax: Axes | None) -> Axes:
-        band = np.reshape(self.fit.band(self.grid), (2, -1)) if self.fit._uncertainty else None
-        curve, names = self.fit.predict(self.grid), (self.x_name, self.target)
-        return plots.curve(ax, *self.rows, self.grid, curve, band, names)
+        (along, fit, x), names = self.line, (self.x_name, self.target)
+        band = np.reshape(fit.band(x), (2, -1)) if fit._uncertainty else None
+        return plots.curve(ax, *self.rows, along, fit.predict(x), band, names)
+
+    def parts(self, ax: Axes | None) -> Axes:
+        order = np.argsort(x := self.rows[0].ravel())
+        return plots.complex_curve(
+            ax, x[order], self.rows[1][order], self.predicted[order], (self.x_name, self.target)
+        )
 
     def terms(self, ax: Axes | None) -> Axes:
-        predictor = self.fit.known_predictor()
+        predictor = self.by_rows.known_predictor()
         stacked: Any = np.stack(self.summands)
         parts = Rowwise([predictor.model.x], [stacked.node], predictor.values, Hardware("numpy"))
         return plots.terms(self.curve(ax), self.grid, parts([predictor.rows_of(self.grid)[0]])[0].T)
 
     def residuals(self, ax: Axes | None) -> Axes:
-        (x, y), predicted = self.rows, self.fit.predict(self.rows[0])
+        (x, y), predicted = self.rows, self.predicted
         along, name = (x, self.x_name) if self.is_curve else (predicted, "predicted")
         return plots.residuals(ax, along, y - predicted, name)
 
     def actual(self, ax: Axes | None) -> Axes:
-        return plots.actual(ax, self.rows[1], self.fit.predict(self.rows[0]), self.target)
+        return plots.actual(ax, self.rows[1], self.predicted, self.target)
 
     def confusion(self, ax: Axes | None) -> Axes:
-        logits, y = self.fit.predict(self.rows[0]), self.rows[1]
+        logits, y = self.predicted, self.rows[1]
         if logits[0].size == 1:
             return plots.confusion(ax, y > 0.5, (logits > 0).astype(int), [0, 1])
         labels = y.argmax(axis=-1) if y.shape == logits.shape else y
@@ -137,8 +180,9 @@ def draw_grid(fits: Sequence[tuple[object, Findings]], ax: Axes | None) -> Axes:
         if (pictures := Pictures(fit)).sample is None:
             cell.set(xticks=[], yticks=[])
         elif pictures.is_curve:
-            plots.small_curve(cell, *pictures.rows, pictures.grid, fit.predict(pictures.grid))
+            along, own, x = pictures.line
+            plots.small_curve(cell, *pictures.rows, along, own.predict(x))
         else:
             ends = [np.nanmin(pictures.rows[1]), np.nanmax(pictures.rows[1])]
-            plots.small_curve(cell, pictures.rows[1], fit.predict(pictures.rows[0]), ends, ends)
+            plots.small_curve(cell, pictures.rows[1], pictures.predicted, ends, ends)
     return ax

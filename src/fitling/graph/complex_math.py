@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from fitling.graph.complex import ON_PAIRS, Complex, is_zero
+from fitling.graph.node import number_in
 from fitling.graph.special import faddeeva
-from fitling.graph.symbolic import REWRITES, contains_traced
-from fitling.graph.traced import Tensor
+from fitling.graph.symbolic import REWRITES
+from fitling.graph.traced import Tensor, lift
 
 _LARGEST_MULTIPLIED_POWER = 8
 
@@ -43,10 +44,12 @@ def _sqrt(z: Complex) -> Complex:
 
 
 def _power(z: Complex, exponent: Complex) -> Any:
-    is_plain = is_zero(exponent.im) and not contains_traced(exponent.re) and not exponent.shape
-    if is_plain and abs(known := float(exponent.re)) == 0.5:
+    known = (
+        number_in(lift(exponent.re).node) if is_zero(exponent.im) and not exponent.shape else None
+    )
+    if known in (0.5, -0.5):
         return _sqrt(z) if known > 0 else 1 / _sqrt(z)
-    if is_plain and known.is_integer() and abs(known) <= _LARGEST_MULTIPLIED_POWER:
+    if known is not None and known.is_integer() and abs(known) <= _LARGEST_MULTIPLIED_POWER:
         product = math.prod([z] * int(abs(known)), start=np.ones_like(z) if not known else 1)
         return 1 / product if known < 0 else product
     if not is_zero(exponent.im):

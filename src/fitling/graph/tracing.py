@@ -21,7 +21,6 @@ from fitling.graph.traced import Traced, converted, in_model, lift, on_constant,
 
 _LIBRARY_FOLDERS = (str(Path(__file__).parents[1]), str(Path(np.__file__).parent))
 _TRIES_AT_CATCHING_CHANCE = 40
-_FAILURES = ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError
 
 
 class Varies(FitlingError):
@@ -74,7 +73,9 @@ def record(
                 break
         else:
             return nodes
-    except _FAILURES as error:
+    except NameError:
+        raise  # No stand-in causes one.
+    except Exception as error:
         # NumPy wraps what __float__ raised in an error of its own.
         cause = error.__cause__ if isinstance(error.__cause__, FitlingError) else error
         frames = reversed(list(traceback.walk_tb(error.__traceback__)))

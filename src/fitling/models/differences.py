@@ -16,10 +16,16 @@ _LARGEST_STEP, _SMALLEST_STEP = 1e-3, 1e-13
 
 
 def differences(
-    function: Callable[[Array], Array], theta: Array, value: Array, lower: Array, upper: Array
+    function: Callable[[Array], Array],
+    theta: Array,
+    value: Array,
+    lower: Array,
+    upper: Array,
+    out: Array | None = None,
 ) -> Array:
     """A row for each number in θ. Those that have no room between their bounds get zeros."""
-    slopes, size = np.zeros((len(theta), *value.shape)), _length(value)
+    slopes, size = np.empty((len(theta), *value.shape)) if out is None else out, _length(value)
+    slopes[lower >= upper] = 0
     for k in np.flatnonzero(lower < upper).tolist():
         own = abs(number := float(theta[k]))
         step = _STEP * (own or 1.0)

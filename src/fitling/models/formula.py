@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import difflib
+import functools
 import math
 import operator
 import re
@@ -13,8 +14,10 @@ import numpy as np
 
 from fitling.errors import FitlingError, suggest
 from fitling.files.names import name_key
-from fitling.graph import transcendental
+from fitling.graph.special import lambert
+from fitling.graph.symbolic import dispatch
 from fitling.graph.traced import Tensor, apply, lift
+from fitling.models import line_shapes
 from fitling.models.activations import hard_sigmoid, relu, sigmoid
 
 MOST_CHARACTERS = 2000
@@ -22,6 +25,10 @@ _MOST_DEPTH = 200
 
 _OF_ONE_NUMBER = [
     "abs",
+    "angle",
+    "conj",
+    "imag",
+    "real",
     "arccos",
     "arccosh",
     "arcsin",
@@ -50,6 +57,19 @@ _OF_ONE_NUMBER = [
     "tanh",
 ]
 _OF_TWO_NUMBERS = ["arctan2", "heaviside", "hypot", "logaddexp", "maximum", "minimum", "power"]
+_SPECIAL = {
+    1: "erf erfc erfcx erfinv dawsn wofz ndtr ndtri gamma gammaln digamma exp1 expi exprel logit "
+    "j0 j1 y0 y1 i0 i1 i0e i1e k0 k1 ellipk ellipe",
+    2: "jv yv iv kv gammainc gammaincc beta expn",
+    3: "betainc hyp1f1",
+    4: "hyp2f1",
+}
+
+
+def _of_scipy(name: str, *arguments: Tensor) -> Tensor:
+    return dispatch(name, arguments, {})
+
+
 _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], int]] = {
     **{name: (getattr(np, name), 1) for name in _OF_ONE_NUMBER},
     **{name: (getattr(np, name), 2) for name in _OF_TWO_NUMBERS},
@@ -61,9 +81,13 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], int]] = {
     "where": (np.where, 3),
     "clip": (np.clip, 3),
     "expit": (sigmoid, 1),
-    "erf": (lambda x: apply(transcendental.erf, x), 1),
-    "erfc": (lambda x: apply(transcendental.erfc, x), 1),
-    "gammaln": (lambda x: apply(transcendental.gammaln, x), 1),
+    "lambertw": (lambda x: apply(lambert, x, 0.0), 1),
+    **{f.__name__: (f, f.__code__.co_argcount) for f in line_shapes.ALL},
+    **{
+        name: (functools.partial(_of_scipy, name), arity)
+        for arity, names in _SPECIAL.items()
+        for name in names.split()
+    },
 }
 _OPERATORS: dict[type[ast.AST], Callable[..., Tensor]] = {
     ast.Add: operator.add,
@@ -131,6 +155,8 @@ class Formula:
             case ast.Constant(value=int() | float() as value):
                 number = float(value)
                 return lambda values, constant: constant(number)
+            case ast.Constant(value=complex() as imaginary):
+                return lambda values, constant: 1j * constant(imaginary.imag)
             case ast.Name():
                 name = self._spelling(node)
                 self.names += [name] * (name not in self.names)

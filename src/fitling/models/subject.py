@@ -74,7 +74,7 @@ class Subject:
             is_whole or bool(recipe.form.columns),
         )
         self.unpacked = unpacker([value.shape for value in start.values()])
-        self.watchdog = Watchdog()
+        self.watchdog, self._may_change_x = Watchdog(), True
         self.refusal: FitlingError | None = None
         """Why x could not be read as rows. It stands if the function cannot take x either."""
 
@@ -95,8 +95,11 @@ class Subject:
     def result(self, x: Table, theta: Array, form: Form | None = None) -> Array:
         function = self.recipe.function
         function = one_by_one(function) if form and form.one_by_one else function
-        x = x.copy() if type(x) is np.ndarray else x  # The function may change it.
-        return real_result(function(x, *self.unpacked(theta)), self.recipe.form.is_complex)
+        given = x.copy() if self._may_change_x and type(x) is np.ndarray else x
+        result = function(given, *self.unpacked(theta))
+        if form and given is not x:
+            self._may_change_x = not np.array_equal(given, x)
+        return real_result(result, self.recipe.form.is_complex)
 
     def x_for(self, form: Form) -> Table:
         return self.rows if form.takes_numbers else self.x

@@ -81,6 +81,18 @@ def curve(
     return ax
 
 
+def complex_curve(ax: Any, x: Any, y: Any, fitted: Any, names: Sequence[str]) -> Any:
+    """Each row of y and of `fitted` holds a real part and an imaginary one."""
+    ax = axes(ax, *names)
+    for k, (part, colour) in enumerate({"real": DATA, "imaginary": SECOND}.items()):
+        _dots(ax, x, y[..., k], color=colour, label=f"{part} part")
+        ax.plot(x, fitted[..., k], color=MODEL, label="fit" if k else None)
+    # Frequencies are often swept by decades.
+    ax.set_xscale("log" if x.min() > 0 and np.median(x) < 0.05 * x.max() else "linear")
+    ax.legend(frameon=False)
+    return ax
+
+
 def terms(ax: Any, grid: Any, parts: Any) -> Any:
     """Adds each term of a sum to a picture of the curve."""
     for k, part in enumerate(parts):

@@ -78,9 +78,10 @@ class CalledResiduals:
             loss = errors @ errors if as_squares else terms.sum()
             if not loss < search.loss:
                 return Measurement(np.array(np.inf), search.matrix, y_square)
-            rows = np.vstack(
-                [differences(curve, search.trial, value, search.lower, search.upper) * root, errors]
-            )
+            rows = np.empty((size + 1, len(value)))
+            differences(curve, search.trial, value, search.lower, search.upper, out=rows[:-1])
+            rows[-1] = value - y
+            rows *= root
             if by_qr and np.isfinite(rows).all():
                 padded = np.vstack([rows.T, np.zeros((size + 1, size + 1))])
                 return Measurement(loss, np.linalg.qr(padded, "r"), y_square)

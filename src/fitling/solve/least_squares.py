@@ -103,6 +103,9 @@ class LeastSquares:
         if pinned is not None:
             lower, upper = np.where(pinned, starts, lower), np.where(pinned, starts, upper)
         first = Search(starts, lower, upper, self.tolerance(problem.points[groups]))
+        if problem.model.calls and self.is_single:
+            # A refused step costs one call here, and an accepted one many, so the first is bold.
+            first = first._replace(damping=1e-5, growth=10.0)
         if as_squares or self.residuals.is_linear:
             first = first._replace(damping=1e-11 if as_squares else 1e-15)
         run = self._compiled if self.runner else self._by_lapack

@@ -41,7 +41,8 @@ def tracing_copy(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _is_users(module: str | None) -> bool:
     name = module or ""
-    return name.partition(".")[0] not in _LIBRARIES or name.startswith(_WRITTEN_IN_NUMPY)
+    is_a_librarys = name.partition(".")[0] in _LIBRARIES and ".tests." not in name
+    return not is_a_librarys or name.startswith(_WRITTEN_IN_NUMPY)
 
 
 def _is_copied(function: types.FunctionType) -> bool:
@@ -57,6 +58,7 @@ class Copier:
     def __init__(self) -> None:
         self._made: dict[int, tuple[Any, Any]] = {}
         self._globals: dict[int, _Globals] = {}
+        self.has_begun = False
 
     def __call__(self, value: Any) -> Any:
         is_made = type(value) in (Proxy, _Namespace, _Function)
@@ -178,7 +180,12 @@ class _Function:
         run = functools.partial(self.__copy(), *arguments, **options)
         given = [*arguments, *options.values()]
         arrays = [value for value in given if isinstance(value, StandIn)]
-        if not all(isinstance(v, (*_PLAIN, StandIn, Proxy, _Function)) for v in given):
+        # The model itself is run again from a fresh copy, which forgets what a path has stored.
+        is_a_helper = self.__copier.has_begun
+        self.__copier.has_begun |= _is_users(self.__original.__globals__.get("__name__"))
+        if not is_a_helper or not all(
+            isinstance(v, (*_PLAIN, StandIn, Proxy, _Function)) for v in given
+        ):
             return run()
         before, runs = [(type(a), vars(a).copy()) for a in arrays], []
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from fitling.graph.node import Array
 from fitling.losses.problem import DataProblem
+from fitling.solve.misfit import misfits
+from fitling.solve.plan import Plan
 from fitling.solve.runtime import Runtime
 
 _CALLS_FOR_EACH_PARAMETER = 6000
@@ -39,6 +42,12 @@ class Budget:
             return otherwise
         nonlinear = self._problem.size - sum(p.size for p in self._calls.linear or ())
         return _CANDIDATES_FOR_EACH_PARAMETER * max(nonlinear, 1)
+
+    def allows_more(self, best: Array) -> bool:
+        """Its draws are few, so they are made again while the best θ, if any, fits poorly."""
+        if not self._calls or self.is_spent:
+            return False
+        return not len(best) or bool(misfits(self._problem, best, Plan(), self._runtime)[0])
 
     def note(self, summed_loss: float) -> None:
         if self._calls:

@@ -129,18 +129,25 @@ def _within(
     def fresh(count: int) -> Array:
         return np.where(free, draw(count), known)
 
-    thetas, losses = tournament.winners(_ALL_ROWS, fresh(count)[None], free)
-    if near is not None:
-        own, own_losses = tournament.stepped(_ALL_ROWS, near[None, None], 100)
-        thetas, losses = np.hstack([thetas, own]), np.hstack([losses, own_losses])
-    independent, (thetas, losses) = losses[0], distinct(thetas, losses)
+    thetas, losses, independent = np.empty((0, problem.size)), np.empty(0), np.empty(0)
+    while True:
+        new = [tournament.winners(_ALL_ROWS, fresh(count)[None], free)]
+        if near is not None and not len(independent):
+            new.append(tournament.stepped(_ALL_ROWS, near[None, None], 100))
+        independent = np.hstack([independent, *(found[0] for _, found in new)])
+        thetas, losses = distinct(
+            *map(np.hstack, zip((thetas[None], losses[None]), *new, strict=True))
+        )
+        if len(losses):
+            thetas, losses = _varied(tournament, (thetas, losses), fresh, count // 4, rng)
+        is_confirmed = len(losses) and np.sum(independent <= losses[0] * (1 + 1e-3)) > 1
+        if is_confirmed or not budget.allows_more(thetas[:1]):
+            break
     if not len(losses):
         raise NowhereFinite(
             "The model is not finite for any θ that was tried. Check that it is defined for every "
             "row (no log of 0, no root of a negative number), or give a start in theta."
         )
-    thetas, losses = _varied(tournament, (thetas, losses), fresh, count // 4, rng)
-    is_confirmed = np.sum(independent <= losses[0] * (1 + 1e-3)) > 1
     if sample.rows < problem.rows:
         # A sample may favour another optimum than all the rows do.
         sample = problem.sample(_ROWS_FOR_FINALISTS, runtime.seed)
