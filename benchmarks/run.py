@@ -15,6 +15,8 @@ PARTS = {
     "predicting": "overheads",
     "accuracy": "formulas",
     "speed": "formulas",
+    "idioms": "functions",
+    "calling": "functions",
     "defaults": "tables",
     "intervals": "tables",
     "series": "forecasts",

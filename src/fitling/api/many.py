@@ -82,7 +82,7 @@ def fit_many(
     shared = [shared] if isinstance(shared, str) else list(shared or ())
     recipe = Recipe.bare(model, x, theta, [*constraints.names, *shared])
     runtime, leading = runtime_for(recipe, engine, threads, client, seed), int(by is None)
-    is_own_x = by is None and type(x) is not tuple and shape_of(x)[:2] == shape_of(y)[:2]
+    is_own_x = by is None and not isinstance(x, tuple) and shape_of(x)[:2] == shape_of(y)[:2]
     recipe = recipe.suited_to(None if is_own_x else x, y, shape_of(y)[leading:], gives_y(loss))
     recipe = recipe.with_meanings(x, by)
     y, weights, sigma = (recipe.form.y_rows(values, leading) for values in (y, weights, sigma))

@@ -115,6 +115,11 @@ def _of_formula(
     model: Fit | Fits, frame: pd.DataFrame, level: float | None, counts: Counter[str]
 ) -> dict[str, Array]:
     traced = model.model
+    if traced.whole or traced.form.is_complex or traced.form.columns:
+        raise FitlingError(
+            "This model takes or gives more than rows of real numbers, so it predicts in Python "
+            "alone. Open it there with fl.load(path, model=function)."
+        )
     if traced.columns is None:
         if frame.shape[1] != traced.x.size:
             raise FitlingError(

@@ -121,14 +121,19 @@ class Lowering:
 
 
 def _on_the_host(node: Node) -> Function:
-    """For the special functions that only SciPy has."""
+    """For the special functions that only SciPy has.
+
+    Numbers cross as bytes, since the callback's thread may not have float64 switched on.
+    """
 
     def compute(*arrays: Any) -> Any:
-        return node.op.numpy(node)(*map(np.asarray, arrays)).astype(node.dtype)
+        numbers = (np.array(array).view(node.dtype) for array in arrays)
+        return node.op.numpy(node)(*numbers).astype(node.dtype).view(np.uint8)
 
     def call(*arrays: Any) -> Any:
-        shape = jnp.broadcast_shapes(*map(jnp.shape, arrays))
-        return jax.pure_callback(compute, jax.ShapeDtypeStruct(shape, node.dtype), *arrays)
+        raw = [jax.lax.bitcast_convert_type(a, np.uint8) for a in jnp.broadcast_arrays(*arrays)]
+        result = jax.pure_callback(compute, jax.ShapeDtypeStruct(raw[0].shape, np.uint8), *raw)
+        return jax.lax.bitcast_convert_type(result, node.dtype)
 
     return call
 

@@ -288,4 +288,6 @@ def _fitted(
         epochs = max(_NETWORK_UPDATES * _NETWORK_BATCH // len(y), 10)
         settings |= {"epochs": epochs, "batch_size": _NETWORK_BATCH}
     found = fit(kind, features, y, choices.theta, progress=False, **settings)
+    if whole := found.model.whole:
+        raise FitlingError(f"A forecaster's model must compile, for one row. {whole.why_called}")
     return Member(design, in_logs, found.known_predictor(), name, found.engine)

@@ -55,7 +55,7 @@ class Selected(Symbolic):
     def _in_place(self, other: Any) -> Any:
         return NotImplemented
 
-    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _in_place  # type: ignore[assignment]
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _in_place
 
     @staticmethod
     def call(name: str, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:

@@ -82,7 +82,7 @@ class Complex(Symbolic):
         if isinstance(value, Complex):
             return value
         if isinstance(value, list | tuple) and contains_traced(value):
-            return cls.of(np.stack([cls.of(item).traced() for item in value]))  # type: ignore[call-overload]
+            return cls.of(np.stack([cls.of(item).traced() for item in value]))
         if isinstance(value, Symbolic):
             return cls(value.copy(), 0)
         array = np.asarray(value)

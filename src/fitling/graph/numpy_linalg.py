@@ -22,7 +22,8 @@ def _eliminated(system: Tensor) -> tuple[list[Tensor], Tensor]:
     """The rows of the upper triangle, each from its diagonal on, and the permutation's sign."""
     if (size := system.shape[-2]) > _LARGEST:
         raise Untraceable(f"Matrices of up to {_LARGEST} rows trace, and this one has {size}.")
-    rows, done, sign = [system[..., k, :] for k in range(size)], [], 1.0
+    rows, done = [system[..., k, :] for k in range(size)], []
+    sign: Tensor = 1.0
     while rows:
         pivot, *others = rows
         for k, row in enumerate(others):

@@ -64,7 +64,7 @@ REWRITES.update(
     ndim=lambda a: a.ndim,
     size=lambda a, axis=None: a.size if axis is None else a.shape[axis],
     copy=lambda a, order=None: a,
-    empty_like=lambda a, dtype=None, shape=None: _full_like(a, 0, dtype, shape),
+    empty_like=lambda a, dtype=None, shape=None, **_: _full_like(a, 0, dtype, shape),
     linspace=lambda start, stop, num=50, endpoint=True: (
         start + np.multiply.outer(np.linspace(0, 1, num, endpoint), lift(stop - start))
     ),
@@ -72,8 +72,8 @@ REWRITES.update(
     astype=lambda a, dtype, copy=True: a.astype(dtype),
     broadcast_arrays=lambda *arrays, subok=False: _broadcast_arrays(lifted(arrays)),
     meshgrid=lambda *axes, indexing="xy": _meshgrid(lifted(axes), indexing),
-    zeros_like=lambda a, dtype=None, shape=None: _full_like(a, 0, dtype, shape),
-    ones_like=lambda a, dtype=None, shape=None: _full_like(a, 1, dtype, shape),
+    zeros_like=lambda a, dtype=None, shape=None, **_: _full_like(a, 0, dtype, shape),
+    ones_like=lambda a, dtype=None, shape=None, **_: _full_like(a, 1, dtype, shape),
     append=lambda a, values, axis=None: _concatenate([a, values], axis),
     vstack=lambda arrays: _concatenate([np.atleast_2d(a) for a in lifted(arrays)]),
 )

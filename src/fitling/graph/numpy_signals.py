@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fitling.graph.complex import Complex
 from fitling.graph.numpy_shapes import along, take
 from fitling.graph.symbolic import REWRITES, Untraceable, contains_traced, rewrites
 from fitling.graph.traced import ONE_EXAMPLE, Tensor, as_floats, lift, stop_gradient
@@ -84,7 +83,7 @@ def _rfft(a: Tensor, n: int | None = None, axis: int = -1) -> Tensor:
 @rewrites("fft.irfft")
 def _irfft(a: Tensor, n: int | None = None, axis: int = -1) -> Tensor:
     """The missing half mirrors the given one, so each term that has a mirror counts twice."""
-    a = np.moveaxis(Complex.of(a).traced(), axis, -1)  # type: ignore[call-overload]
+    a = np.moveaxis(a + 0j, axis, -1)
     steps = np.arange((size := n or 2 * (a.shape[-1] - 1)) // 2 + 1)
     doubled = _fitted_to(a, len(steps)) * np.where(2 * steps % size, 2.0, 1.0)
     return np.moveaxis(_ifft(doubled, size).real, -1, axis)
@@ -136,12 +135,17 @@ def _searchsorted(a: Tensor, v: Tensor, side: str = "left") -> Tensor:
 
 
 def entries(table: Tensor, at: Tensor) -> Tensor:
-    return take(table, at) if contains_traced([table, at]) else np.take(table, at)
+    return take(table, at) if contains_traced([table, at]) else table[np.asarray(at, int)]
 
 
 def interval_of(x: Tensor, knots: Tensor) -> Tensor:
     """The position of the knot before x. The first and last intervals have no outer end."""
-    return _searchsorted(knots[1:-1], x, "right") if len(knots) > 2 else np.zeros(np.shape(x), int)
+    if contains_traced(knots) or np.ptp(steps := np.diff(knots)) > 1e-12 * steps[0]:
+        return (
+            _searchsorted(knots[1:-1], x, "right") if len(knots) > 2 else np.zeros(np.shape(x), int)
+        )
+    at = np.floor((x - knots[0]) * (len(steps) / (knots[-1] - knots[0])))
+    return np.where(at > 0, np.minimum(at, len(steps) - 1), 0)
 
 
 @rewrites("interp")

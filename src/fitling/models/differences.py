@@ -21,14 +21,14 @@ def differences(
     value: Array,
     lower: Array,
     upper: Array,
+    wanted: Array | bool = True,
     out: Array | None = None,
 ) -> Array:
-    """A row for each number in θ. Those that have no room between their bounds get zeros."""
-    slopes, size = np.empty((len(theta), *value.shape)) if out is None else out, _length(value)
-    slopes[lower >= upper] = 0
-    for k in np.flatnonzero(lower < upper).tolist():
+    """A row for each number in θ. It is not filled if there is no room between the bounds."""
+    slopes, size = np.zeros((len(theta), *value.shape)) if out is None else out, _length(value)
+    for k in np.flatnonzero(wanted & (lower < upper)).tolist():
         own = abs(number := float(theta[k]))
-        step = _STEP * (own or 1.0)
+        step: float = _STEP * (own or 1.0)
         for _ in range(4):
             moved = theta.copy()
             moved[k] = _beside(number, step, lower[k], upper[k])
@@ -43,7 +43,7 @@ def differences(
             largest = (
                 _LARGEST_STEP * own if length > 1e-14 * size else max(own, 1.0) * _LARGEST_STEP
             )
-            better = step * _STEP * size / max(length, 1e-16 * size)
+            better: float = step * _STEP * size / max(length, 1e-16 * size)
             better = max(min(better, max(largest, step)), _SMALLEST_STEP * own)
             if 0.1 < better / step < 10:
                 break

@@ -98,6 +98,8 @@ def _as_whole(values: Array) -> Array:
 def _sensitivity(call: Call, arguments: Sequence[Array], result: Array, nudge: float) -> Array:
     """How far the result moves when each argument does, by this share of itself."""
     moved, rng = np.zeros_like(result), np.random.default_rng(0)
+    if (again := call(arguments)) is None or not np.array_equal(again, result, equal_nan=True):
+        return moved  # Chance is no excuse.
     for k, argument in enumerate(arguments):
         change = argument * nudge * rng.choice([-1, 1], np.shape(argument))
         for nudged in (argument + change, argument - change):

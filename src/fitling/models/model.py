@@ -74,7 +74,7 @@ class Model:
     @property
     def calls(self) -> Calls | None:
         """Where the function is called as it is."""
-        return self.whole and self.whole.calls
+        return self.whole.calls if self.whole else None
 
     def points(self, x: Array) -> Array:
         """The user's own x, for some rows of the model's."""

@@ -15,12 +15,12 @@ from fitling.data.form import Form, shape_of
 from fitling.errors import FitlingError
 from fitling.graph.calls import call
 from fitling.graph.lookup import take
-from fitling.graph.node import FLOAT64, Array, Node, placeholder
+from fitling.graph.node import FLOAT64, Array, Node, in_order, number_in, placeholder
 from fitling.graph.symbolic import Untraceable, allowance
 from fitling.graph.traced import Tensor
-from fitling.graph.tracing import Varies, trace
+from fitling.graph.tracing import Varies, trace, varies
 from fitling.graph.views import concatenate, reshape, spread, squeezed
-from fitling.models.calls import Calls, quietly
+from fitling.models.calls import COMPLEX_BESIDE_REAL, Calls, quietly
 from fitling.models.faithful import nudged
 from fitling.models.model import Model, Whole
 from fitling.models.subject import Raises, Subject
@@ -62,9 +62,9 @@ class Readings:
     def fitted(self, attempt: Callable[[Model], tuple[Result, Array | None]]) -> Result:
         """The attempt on the first reading that agrees with the function at the θ that it finds."""
         if not self.recipe.is_function:
-            result, theta = attempt(model := self._by_example())
+            result, theta = attempt(only := self._by_example())
             if self.recipe.is_block and theta is not None:
-                self.subject.check_example(model, theta)
+                self.subject.check_example(only, theta)
             return result
         for read, quick, full in self._graphs() if self.engine != "python" else ():
             if not (model := self._unless_refused(read, quick)):
@@ -85,16 +85,16 @@ class Readings:
         subject = self.subject
         if subject.rows is not None:
             yield self._by_example, subject.check_example, subject.check_example
-        if not self._form.one_by_one:
-            if subject.rows is not None:
+            if subject.sample.takes_the_whole():
                 yield self._by_point, subject.check_sample, subject.check_all
+        if not self._form.one_by_one:
             yield self._as_a_whole, subject.check_all, subject.check_all
 
     def _unless_refused(self, read: Callable[[], Model], check: Check) -> Model | None:
         try:
             model = read()
             if read != self._by_example:
-                check(model, self.subject.settled[1])
+                check(model, (self.subject if model.whole else self.subject.sample).settled[1])
             else:
                 # The function may not be defined at this θ. The check at the answer will tell.
                 with contextlib.suppress(Raises):
@@ -107,8 +107,10 @@ class Readings:
         return model
 
     def _check_answer(self, model: Model, theta: Array, quick: Check, full: Check) -> None:
-        # A slip can hide at the answer, where it leaves a parameter at 0 or stops it at an edge.
-        for sign in (1, -1):
+        # A slip can hide at the answer, where it leaves a parameter at 0. And a graph that is NaN
+        # somewhere may have stopped the fit at that edge, on either side.
+        has_edges = any(np.isnan(number_in(node) or 0) for node in in_order([model.output]))
+        for sign in (1, -1) if has_edges else () if model.whole else (1,):
             with contextlib.suppress(Raises):
                 quick(model, np.clip(nudged(theta, sign), *self.subject.limits))
         full(model, theta)
@@ -119,12 +121,13 @@ class Readings:
         try:
             return self.subject.settled[0]
         except (ValueError, TypeError, LookupError, AttributeError) as error:
-            raise (self.subject.refusal or self._refusal or error) from error
+            is_own = isinstance(error, FitlingError) and str(error) == COMPLEX_BESIDE_REAL
+            raise (error if is_own else self.subject.refusal or self._refusal or error) from error
 
     def _by_example(self) -> Model:
         subject = self.subject
         assert subject.rows is not None
-        model = self.recipe.traced(subject.rows.shape[1:], subject.start)
+        model = self.recipe.traced(subject.rows.shape[1:], subject.start, self.recipe.is_function)
         shape, wanted = model.output.shape, subject.y_shape
         is_suspect = self.recipe.is_function and (self.recipe.gives_y or wanted[0] in shape)
         if is_suspect and squeezed(shape) != squeezed(wanted[1:]) and subject.takes_the_whole():
@@ -133,7 +136,7 @@ class Readings:
 
     def _by_point(self) -> Model:
         """On an array of one point, a loop over the points runs once, and a mask is a branch."""
-        subject, (form, _, values) = self.subject, self.subject.settled
+        subject, (form, _, values) = self.subject, self.subject.sample.settled
         assert subject.rows is not None
         names = None if form.takes_numbers else column_names(subject.x)
         grid = (1,) * (len(shape_of(subject.x)) - 1)
@@ -170,7 +173,12 @@ class Readings:
 
     def _as_it_is(self) -> Model:
         subject, form, (_, first, values) = self.subject, self._form, self.subject.settled
-        subject.check_is_fixed()
+        if not subject.is_fixed():
+            with contextlib.suppress(Untraceable):  # Tracing twice finds the line.
+                self.recipe.traced(
+                    () if subject.rows is None else subject.rows.shape[1:], subject.start
+                )
+            raise varies()
         if self.engine not in ("auto", "python"):
             raise Untraceable(
                 f"{self._refusal} So engine={self.engine!r} cannot run this function. Leave engine "

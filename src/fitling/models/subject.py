@@ -16,7 +16,6 @@ from fitling.errors import FitlingError
 from fitling.graph.interpreter import evaluate
 from fitling.graph.node import Array, Shape
 from fitling.graph.symbolic import Untraceable
-from fitling.graph.tracing import varies
 from fitling.graph.views import squeezed
 from fitling.models.calls import one_by_one, quietly, real_result, unpacker
 from fitling.models.faithful import check_faithful, compare, rows_to_compare
@@ -161,12 +160,11 @@ class Subject:
         )
 
     @quietly()
-    def check_is_fixed(self) -> None:
+    def is_fixed(self) -> bool:
         form, theta, first = self.settled
         again = self._as_rows(self.result(self.x_for(form), theta, form), form)
         size = np.max(abs(first), where=np.isfinite(first), initial=0)
-        if (abs(first - again) > 1e-9 * size).any():
-            raise varies()
+        return not (abs(first - again) > 1e-9 * size).any()
 
     def check_example(self, model: Model, theta: Array) -> None:
         """Where an example is one number, a function that can take many is meant to."""
@@ -186,19 +184,28 @@ class Subject:
         """Calls the function on a few points. Their count is no length of the model's own."""
         assert self.rows is not None
         count = _ROWS_IN_A_SAMPLE + 1 + max((n for n in model.output.shape if n < 99), default=0)
-        some = rows_to_compare(self.rows, count)
-        some = (
-            some
-            if is_all_finite(self.rows[some])
-            else np.flatnonzero(~in_row(np.isnan(self.rows)))[:count]
-        )
-        rows, x = self.rows[some], self.x
+        x, rows = self._some(count)
         found = self._evaluated(model, rows, theta)
-        if columns := self.recipe.form.columns:
-            x = rows.T.reshape(columns, -1, *[1] * (len(shape_of(x)) - 2))
-        else:
-            x = rows if isinstance(x, np.ndarray) or self.recipe.meanings else rows_among(x, some)
         self._compare(x, theta, found, slice(None), found.shape)
+
+    def _some(self, count: int) -> tuple[Table, Array]:
+        """A few of the points: as the function takes them, and as rows."""
+        assert self.rows is not None
+        some, x = rows_to_compare(self.rows, count), self.x
+        if not is_all_finite(self.rows[some]):
+            some = np.flatnonzero(~in_row(np.isnan(self.rows)))[:count]
+        rows = self.rows[some]
+        if columns := self.recipe.form.columns:
+            return rows.T.reshape(columns, -1, *[1] * (len(shape_of(x)) - 2)), rows
+        is_plain = isinstance(x, np.ndarray) or self.recipe.meanings
+        return rows if is_plain else rows_among(x, some), rows
+
+    @functools.cached_property
+    def sample(self) -> Subject:
+        """On a few points, where a call costs little."""
+        x, rows = self._some(_ROWS_IN_A_SAMPLE)
+        y_shape = len(rows), *self.y_shape[1:]
+        return Subject(self.recipe, x, rows, y_shape, self.start, self.limits, self.is_whole)
 
     @quietly()
     def check_all(self, model: Model, theta: Array) -> None:
@@ -207,7 +214,8 @@ class Subject:
         some = slice(None, None, -(-count // _MOST_ROWS_COMPARED))
         rows = np.arange(float(count)) if model.whole or self.rows is None else self.rows
         found = self._evaluated(model, rows[some], theta)
-        self._compare(self.x_for(self.settled[0]), theta, found, some, (count, *found.shape[1:]))
+        form = (self if model.whole else self.sample).settled[0]
+        self._compare(self.x_for(form), theta, found, some, (count, *found.shape[1:]))
 
     def _compare(self, x: Table, theta: Array, found: Array, some: slice, shape: Shape) -> None:
         def call(arguments: Sequence[Any]) -> Array | None:

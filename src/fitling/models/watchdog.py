@@ -10,6 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from fitling.graph.node import Array
+
 _SECONDS_BETWEEN_LOOKS = 0.01
 
 
@@ -22,10 +24,10 @@ class Watchdog:
 
     def __init__(self) -> None:
         self.patience, self.first_seconds = 2000, float("inf")
-        self._usual = deque[float](maxlen=64)
+        self._usual = deque[float](maxlen=256)
         self._lock, self._running, self._has_barked = threading.Lock(), 0.0, False
 
-    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def run(self, function: Callable[..., Array], *arguments: Any) -> Array:
         """Raises `Overdue` if the call was stopped."""
         self._running = started = time.perf_counter()
         try:
@@ -37,13 +39,15 @@ class Watchdog:
                     _raise_in(threading.get_ident(), None)
         if was_stopped:
             raise Overdue
-        self._usual.append(time.perf_counter() - started)
+        # A guard that returns a constant at once says nothing of how long the work takes.
+        if result.size < 2 or abs(result.item(-1) - result.item(result.size // 2 - 1)) > 0:
+            self._usual.append(time.perf_counter() - started)
         return result
 
     def _limit(self) -> float:
         if not (usual := sorted(self._usual.copy())):
             return self.first_seconds
-        return self.patience * max(usual[len(usual) // 2], 2e-3)
+        return self.patience * max(usual[len(usual) // 10], 2e-3)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:

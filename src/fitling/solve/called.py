@@ -67,19 +67,36 @@ class CalledResiduals:
     def measurer(
         self, hardware: Hardware, arrays: Sequence[Array], by_qr: bool, as_squares: bool
     ) -> Callable[[Search], Measurement]:
+        """What it returns may move the trial's linear parameters, in place."""
         curve, y, size = self.curve_on(arrays[0]), arrays[1].ravel(), self.problem.size
         given = [*arrays, np.array([as_squares]), self._most_weight]
 
-        def measure(search: Search) -> Measurement:
-            value = curve(search.trial)
+        is_linear = self.problem.is_among(self.linear if self.problem.loss.is_squared else ())
+
+        def weighed(value: Array) -> tuple[Array, Array, Array]:
             shaped = value.reshape(len(arrays[0]), *self.problem.prediction.shape)
             root, terms, y_squares = self._weigh([shaped, *given], len(shaped))
-            errors, y_square = (value - y) * (root := root.ravel()), y_squares.sum()
-            loss = errors @ errors if as_squares else terms.sum()
+            errors = (value - y) * root.ravel()
+            return root.ravel(), errors @ errors if as_squares else terms.sum(), y_squares.sum()
+
+        def measure(search: Search) -> Measurement:
+            theta, rows = search.trial, np.zeros((size + 1, len(y)))
+            value, is_free = curve(theta), search.lower < search.upper
+            root, loss, y_square = weighed(value)
+            if search.steps and not as_squares and loss < np.inf and (is_free & is_linear).any():
+                # Solving again for the linear parameters keeps a step on the floor of its valley.
+                differences(curve, theta, value, search.lower, search.upper, is_linear, rows[:-1])
+                theta[is_free & is_linear] -= _solved(
+                    rows[:-1][is_free & is_linear] * root, (value - y) * root
+                )
+                np.clip(theta, search.lower, search.upper, out=theta)
+                value, is_free = curve(theta), is_free & ~is_linear
+                root, loss, y_square = weighed(value)
             if not loss < search.loss:
                 return Measurement(np.array(np.inf), search.matrix, y_square)
-            rows = np.empty((size + 1, len(value)))
-            differences(curve, search.trial, value, search.lower, search.upper, out=rows[:-1])
+            if as_squares and search.steps:  # The solve for the linear parameters takes one step.
+                return Measurement(loss, search.matrix, y_square)
+            differences(curve, theta, value, search.lower, search.upper, is_free, rows[:-1])
             rows[-1] = value - y
             rows *= root
             if by_qr and np.isfinite(rows).all():
@@ -111,6 +128,14 @@ class CalledResiduals:
                 )
             else:
                 linear += [parameter] * is_seen
+
+
+def _solved(columns: Array, errors: Array) -> Array:
+    lengths = np.linalg.norm(columns, axis=1)
+    if not np.isfinite(lengths).all():
+        return np.zeros(len(columns))
+    lengths[lengths == 0] = 1
+    return np.linalg.lstsq(columns.T / lengths, errors, rcond=1e-7)[0] / lengths
 
 
 @functools.lru_cache(maxsize=16)

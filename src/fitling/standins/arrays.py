@@ -117,7 +117,7 @@ stands_for("numpy.polynomial.Polynomial")(lambda coef: _Polynomial(coef[::-1]))
 def mapped(function: Callable[..., Tensor], arrays: Sequence[Tensor]) -> Tensor:
     """A function of single numbers, on each element of arrays that broadcast."""
     shape = np.broadcast_shapes(*map(np.shape, arrays))
-    flat = tuple(np.broadcast_to(lift(array), shape).ravel() for array in arrays)
+    flat: Tensor = tuple(np.broadcast_to(lift(array), shape).ravel() for array in arrays)
     if flat[0].shape == (1,):
         return np.reshape(lift(function(*(array[0] for array in flat))), shape)
     results = scan(lambda _, numbers: (None, function(*numbers)), None, flat)[1]
@@ -135,7 +135,7 @@ def vectorized(function: Function, excluded: Collection[Any], signature: str | N
     def call(*arguments: Any, **options: Any) -> Tensor:
         if signature:
             raise Untraceable("np.vectorize does not trace with a signature.")
-        given = dict(enumerate(arguments)) | options
+        given: Any = dict(enumerate(arguments)) | options
         arrays = {k: as_array(v) for k, v in given.items() if k not in excluded and np.ndim(v)}
 
         def one(*numbers: Tensor) -> Tensor:

@@ -187,7 +187,7 @@ class _Function:
             isinstance(v, (*_PLAIN, StandIn, Proxy, _Function)) for v in given
         ):
             return run()
-        before, runs = [(type(a), vars(a).copy()) for a in arrays], []
+        before, runs = [(type(a), vars(a).copy()) for a in arrays], list[None]()
 
         def rewound() -> Any:
             if runs and any(map(_has_changed, arrays, before)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ ADAPTERS: dict[str, Callable[[Any, Callable[[Any], Any]], Any]] = {}
 """For the objects of one of SciPy's classes, by its name. Each also gets a way to copy."""
 
 _waiting: dict[str, dict[str, Maker]] = defaultdict(dict)
+_lock = threading.Lock()
 _by_identity: dict[int, tuple[Any, Any]] = {}
 
 
@@ -50,8 +52,9 @@ def _either(original: Function, traced: Function, /, *arguments: Any, **options:
 
 def stand_in_for(value: object) -> Any:
     """None if there is none."""
-    for module in _waiting.keys() & sys.modules.keys():
-        for attribute, make in _waiting.pop(module, {}).items():
-            if (original := getattr(sys.modules[module], attribute, None)) is not None:
-                _by_identity[id(original)] = original, make(original)
+    with _lock:
+        for module in _waiting.keys() & sys.modules.keys():
+            for attribute, make in _waiting.pop(module).items():
+                if (original := getattr(sys.modules[module], attribute, None)) is not None:
+                    _by_identity[id(original)] = original, make(original)
     return _by_identity.get(id(value), (None, None))[1]

@@ -110,8 +110,9 @@ def _lambertw(z: Tensor, k: int = 0, tol: float = 1e-8) -> Complex:
 
 
 @stands_for("scipy.special.logsumexp")
-def _logsumexp(a: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-    return np.logaddexp.reduce(as_array(a), axis=axis, keepdims=keepdims)
+def _logsumexp(a: Tensor, axis: Any = None, b: Tensor = 1, keepdims: bool = False) -> Tensor:
+    terms = as_array(a) + np.log(as_array(b))
+    return dispatch("ufunc.reduce", (np.logaddexp, terms, axis, keepdims), {})
 
 
 @stands_for("scipy.special.softmax")

@@ -77,12 +77,34 @@ def drawer(problem: DataProblem, rng: np.random.Generator) -> Draw:
     waves = np.outer(_wave_numbers(x, data.y) if has_waves else [], cycles).ravel()
     waves = np.concatenate([waves, 1 / waves])
     if problem.model.calls:
-        parts = [(10, uninformed), (2, _near(rng, x.ravel())), (2, _one_of(rng, waves))]
-        draws = [mixture(rng, parts[: 2 + bool(waves.size)])] * problem.size
+        spans = np.ptp(x.reshape(len(x), -1), axis=0)
+        widths = around(rng, np.where(spans > 0, spans, 1), -1.7, -0.5)
+        parts = [
+            (10, uninformed),
+            (4, _near(rng, x.ravel())),
+            (2, widths),
+            (2, _one_of(rng, waves)),
+        ]
+        draws = [mixture(rng, parts[: 3 + bool(waves.size)])] * problem.size
     else:
         draws = list(_by_the_graph(problem, rng, uninformed, waves))
     draws = [_within(rng, *details) for details in zip(draws, *problem.limits, strict=True)]
     return lambda count: np.stack([draw(count) for draw in draws], axis=-1)
+
+
+def echoes(rng: np.random.Generator, thetas: Array) -> Array:
+    """With no graph to give sizes, a good θ gives them: one term's values may suit the next."""
+    count, size = thetas.shape
+    sources = (np.arange(size) + rng.integers(-4, 5, (count, 1))) % size
+    factors = rng.lognormal(0, 0.25, thetas.shape) * rng.choice([1, 1, 1, 1, -1], thetas.shape)
+    return np.take_along_axis(thetas, sources, axis=1) * factors
+
+
+def neighbours(rng: np.random.Generator, count: int, among: Array) -> Array:
+    """Masks of a few parameters in a row, since people write a term's parameters together."""
+    places, total = np.cumsum(among) - 1, max(int(among.sum()), 1)
+    lengths = rng.choice([1, 2, 2, 2, 3, 4], (count, 1))
+    return among & ((places - rng.integers(total, size=(count, 1))) % total < lengths)
 
 
 def _by_the_graph(

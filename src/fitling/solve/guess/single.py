@@ -13,7 +13,7 @@ from fitling.losses.baseline import is_no_better_than_constant
 from fitling.losses.problem import DataProblem
 from fitling.solve.called import CalledResiduals
 from fitling.solve.guess.budget import Budget
-from fitling.solve.guess.candidates import Draw, drawer
+from fitling.solve.guess.candidates import Draw, drawer, echoes, neighbours
 from fitling.solve.guess.optima import Guess, distinct, plainest
 from fitling.solve.guess.tournament import Tournament
 from fitling.solve.least_squares import LeastSquares, residuals_of
@@ -141,8 +141,9 @@ def _within(
         if len(losses):
             thetas, losses = _varied(tournament, (thetas, losses), fresh, count // 4, rng)
         is_confirmed = len(losses) and np.sum(independent <= losses[0] * (1 + 1e-3)) > 1
-        if is_confirmed or not budget.allows_more(thetas[:1]):
+        if not budget.calls_for_more(thetas[:1], bool(is_confirmed)):
             break
+        count = budget.candidates(count)
     if not len(losses):
         raise NowhereFinite(
             "The model is not finite for any θ that was tried. Check that it is defined for every "
@@ -162,16 +163,17 @@ def _varied(
 ) -> tuple[Array, Array]:
     """Keeps most of a good start, and draws the rest: one peak may be right and another wrong."""
     (thetas, losses), quiet_rounds = best, 0
-    kept = (
-        3
-        if tournament.problem.model.calls
-        else max(_WORK_FOR_CANDIDATES // (100 * tournament.solver.effort), 3)
-    )
+    kept, steps = max(_WORK_FOR_CANDIDATES // (100 * tournament.solver.effort), 3), 300
+    kept, steps = (2, 30) if tournament.problem.model.calls else (kept, steps)
     for _ in range(_MOST_ROUNDS):
         parents, least = thetas[(rng.random(count) ** 3 * len(thetas)).astype(int)], losses[0]
         redrawn = rng.random(parents.shape) < rng.uniform(0.15, 0.7, (count, 1))
-        new = tournament.winners(_ALL_ROWS, np.where(redrawn, fresh(count), parents)[None])
-        old = tournament.stepped(_ALL_ROWS, thetas[None, :kept], 300)
+        others = fresh(count)
+        if tournament.problem.model.calls:
+            others[::2] = np.clip(echoes(rng, parents[::2]), *tournament.problem.limits)
+            redrawn = neighbours(rng, count, ~tournament.is_linear)
+        new = tournament.winners(_ALL_ROWS, np.where(redrawn, others, parents)[None])
+        old = tournament.stepped(_ALL_ROWS, thetas[None, :kept], steps)
         rest = thetas[None, kept:], losses[None, kept:]
         thetas, losses = distinct(*map(np.hstack, zip(old, rest, new, strict=True)))
         quiet_rounds = quiet_rounds + 1 if losses[0] > least * (1 - 1e-4) else 0

@@ -12,6 +12,8 @@ from fitling.solve.runtime import Runtime
 
 _HEATS = ((8, 12), (8, 100))
 """After the linear solve: one in how many go on, and for how many steps."""
+_HEATS_OF_CALLS = ((14, 6), (5, 30))
+"""Where a function is called, a step costs many times what a candidate does."""
 _STATE_BYTES_AT_ONCE = 2**25
 _DOUBT = 30
 """A wave so fast that rounding blurs it can fit noise by luck, so the blur counts against it."""
@@ -73,7 +75,7 @@ class Tournament:
     ) -> tuple[Array, Array]:
         """The few best of each group's starts, near their optima, best first."""
         thetas, losses = self.solved(groups, thetas, free)
-        for one_in, steps in _HEATS:
+        for one_in, steps in _HEATS_OF_CALLS if self.problem.model.calls else _HEATS:
             thetas, _ = _best_of(thetas, losses, -(-thetas.shape[1] // one_in) + 1)
             thetas, losses = self.stepped(groups, thetas, steps)
         return _best_of(thetas, losses, thetas.shape[1])
