@@ -250,18 +250,20 @@ def test_a_pair_of_grids(wrap, finish):
 
 
 @pytest.mark.parametrize(
-    ("model", "compiles"),
+    ("model", "is_pointwise"),
     [
         (lambda table, a, b: a * table["t"] + b * table.u.values, True),
+        (lambda table, a, b: (table.values - table.values.mean(axis=0)) @ [a, b], False),
         (lambda table, a, b: a * table.t + b * table["kind"].map({"one": 0, "two": 1}), False),
     ],
 )
-def test_a_function_of_a_frame(model, compiles):
-    table = pd.DataFrame({"t": X, "u": X**2} | ({} if compiles else {"kind": ["one", "two"] * 20}))
+def test_a_function_of_a_frame(model, is_pointwise):
+    table = pd.DataFrame({"t": X, "u": X**2})
+    table = table.assign(kind=["one", "two"] * 20) if "kind" in model.__code__.co_consts else table
     fit = fl.fit(model, table, model(table, 2, 3))
 
-    assert fit.predict(table[5:9]) == pytest.approx(model(table[5:9], 2, 3).values)
-    assert (fit.model.whole is None) == compiles
+    assert fit.predict(table[5:9]) == pytest.approx(np.asarray(model(table[5:9], 2, 3)))
+    assert (fit.model.whole is None) == is_pointwise
 
 
 def test_starred_parameters_as_one_array():

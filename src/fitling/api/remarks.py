@@ -50,7 +50,7 @@ def message_for(problem: Problem, solution: Solution, uncertainty: Uncertainty |
         said.append("This fit is no better than the constant guess, which ignores x.")
     whole = problem.model.whole if isinstance(problem, DataProblem) else None
     if whole and whole.calls and whole.why_called != CHOSEN:
-        said.append(f"The function was called as it is, which is slower. {whole.why_called}")
+        said.append(f"The function was called as it is, not compiled. {whole.why_called}")
     choices = solution.plan.choices.items()
     said += [f"{option} was {UNUSED}: {why}." for option, (what, why) in choices if what == UNUSED]
     return "\n".join(said)

@@ -62,7 +62,7 @@ def special(name: str, *arguments: Tensor) -> Tensor:
     """SciPy's function of this name."""
     if name in _ONE_LINERS:
         return _ONE_LINERS[name](*arguments)
-    if not re.fullmatch(r"\w+", name) or hasattr(np, name):
+    if "." in name or (hasattr(np, name) and name not in _SLOPES):
         raise Untraceable(f"The function {name} cannot be traced.")
     if any(type(a) is np.ndarray and not a.size for a in arguments):
         return np.empty(0)

@@ -212,7 +212,9 @@ def spend() -> None:
     if (left := allowance.get()) is not None:
         left[0] -= 1
         if left[0] < 0:
-            raise Untraceable("This takes too many separate steps to be worth compiling.")
+            raise Untraceable(
+                "This takes so many steps that compiling would cost more than it saves."
+            )
 
 
 def _highest_kind(values: Sequence[Any], kind: type[Symbolic]) -> type[Symbolic]:

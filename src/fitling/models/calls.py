@@ -23,6 +23,11 @@ from fitling.models.watchdog import Overdue, Watchdog
 Function = Callable[..., Any]
 
 
+class ComplexBesideReal(FitlingError):
+    def __str__(self) -> str:
+        return "The model gives complex numbers, but y is real. Return their real part or size."
+
+
 def real_result(result: Any, is_complex: bool) -> Array:
     """What a function returned, as floats. It is a copy: the function may use its own again."""
     if result is None:
@@ -31,13 +36,8 @@ def real_result(result: Any, is_complex: bool) -> Array:
     if is_complex:
         return as_pairs(values.astype(complex, copy=False))
     if values.dtype.kind == "c" and abs(values.imag).max() > 1e-10 * abs(values.real).max():
-        raise FitlingError(COMPLEX_BESIDE_REAL)
+        raise ComplexBesideReal
     return values.real.astype(float, copy=False)
-
-
-COMPLEX_BESIDE_REAL = (
-    "The model gives complex numbers, but y is real. Return their real part or their magnitude."
-)
 
 
 def one_by_one(function: Function) -> Function:

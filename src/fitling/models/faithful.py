@@ -34,17 +34,22 @@ def rows_to_compare(values: Array, count: int = _ROWS_COMPARED) -> Array:
 @quietly()
 def check_faithful(
     function: Callable[..., Tensor], output: Node, inputs: Mapping[Node, Array]
-) -> None:
-    """Refuses a graph that gives other values. Per-example inputs have a leading axis of rows."""
+) -> bool:
+    """Refuses a graph that gives other values, and says whether any call gave a value at all.
+
+    Per-example inputs have a leading axis of rows.
+    """
     try:
         traced = evaluate([output], inputs)[0].reshape(-1, output.size)
     except FitlingError:
-        return  # A parameter that serves as an index has been nudged off its whole number.
-    call = functools.partial(called_on_one, function, output.size)
+        return True  # A parameter that serves as an index has been nudged off its whole number.
+    call, has_compared = functools.partial(_called_on_one, function, output.size), False
     for row, found in enumerate(traced):
         arguments = [v[row] if node.per_example else v for node, v in inputs.items()]
         if (real := call(arguments)) is not None:
             compare(function, call, arguments, real, found, _size(traced))
+            has_compared = True
+    return has_compared
 
 
 def compare(
@@ -78,7 +83,7 @@ def _size(values: Array) -> float:
     return float(np.max(abs(values), where=np.isfinite(values), initial=0))
 
 
-def called_on_one(
+def _called_on_one(
     function: Callable[..., Tensor], size: int, arguments: Sequence[Array]
 ) -> Array | None:
     """None where the function raises, as it does if it takes an index from a row of floats."""

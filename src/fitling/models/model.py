@@ -23,7 +23,7 @@ from fitling.graph.tracing import trace
 from fitling.graph.views import spread
 from fitling.models import chance
 from fitling.models.blocks import Block
-from fitling.models.calls import COMPLEX_BESIDE_REAL, Calls, real_result
+from fitling.models.calls import Calls, ComplexBesideReal, real_result
 from fitling.models.formula import Formula
 from fitling.models.parameters import (
     Start,
@@ -187,7 +187,7 @@ class Recipe:
             if self.form.is_complex:
                 return np.stack(Complex.of(result).parts, axis=-1)
             if is_complex(result) and not is_zero(Complex.of(result).im):
-                raise FitlingError(COMPLEX_BESIDE_REAL)
+                raise ComplexBesideReal
             return result.real if is_complex(result) else result
 
         return in_real_numbers

@@ -20,7 +20,7 @@ from fitling.graph.symbolic import Untraceable, allowance
 from fitling.graph.traced import Tensor
 from fitling.graph.tracing import Varies, trace, varies
 from fitling.graph.views import concatenate, reshape, spread, squeezed
-from fitling.models.calls import COMPLEX_BESIDE_REAL, Calls, quietly
+from fitling.models.calls import Calls, ComplexBesideReal, quietly
 from fitling.models.faithful import nudged
 from fitling.models.model import Model, Whole
 from fitling.models.subject import Raises, Subject
@@ -120,9 +120,10 @@ class Readings:
         """If no real call works, what tracing said is likely to name the cause, and its line."""
         try:
             return self.subject.settled[0]
+        except ComplexBesideReal:
+            raise
         except (ValueError, TypeError, LookupError, AttributeError) as error:
-            is_own = isinstance(error, FitlingError) and str(error) == COMPLEX_BESIDE_REAL
-            raise (error if is_own else self.subject.refusal or self._refusal or error) from error
+            raise (self.subject.refusal or self._refusal or error) from error
 
     def _by_example(self) -> Model:
         subject = self.subject

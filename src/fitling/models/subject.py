@@ -32,11 +32,8 @@ def presented(x: Table) -> Table:
     is_a_column = hasattr(x, "to_numpy") and len(shape) == 1
     with contextlib.suppress(ValueError, TypeError):
         if hasattr(x, "iloc"):
-            return (
-                x.astype(float)
-                if shape[1:] in ((), (1,)) and np.asarray(x).dtype.kind in "iuf"
-                else x
-            )
+            is_lone = shape[1:] in ((), (1,)) and np.asarray(x).dtype.kind in "iuf"
+            return x.astype(float) if is_lone else x
         if isinstance(x, np.ndarray | list | tuple | range) or is_a_column:
             return as_numbers(x, "x")
     return x
@@ -67,11 +64,8 @@ class Subject:
     ) -> None:
         """`is_whole` says that the function is known to take the whole array, as SciPy's do."""
         self.recipe, self._x, self.rows, self.y_shape = recipe, x, rows, y_shape
-        self.start, self.limits, self.is_whole = (
-            start,
-            limits,
-            is_whole or bool(recipe.form.columns),
-        )
+        self.start, self.limits = start, limits
+        self.is_whole = is_whole or bool(recipe.form.columns)
         self.unpacked = unpacker([value.shape for value in start.values()])
         self.watchdog, self._may_change_x = Watchdog(), True
         self.refusal: FitlingError | None = None
@@ -148,9 +142,8 @@ class Subject:
         if self.is_whole and values.size == len(pair) + 1:
             return np.broadcast_to(values.reshape(pair), self.y_shape)
         is_flat = values.ndim <= 1 + len(pair) or form.columns
-        if squeezed(values.shape) == squeezed(self.y_shape) or (
-            is_flat and values.size == np.prod(self.y_shape)
-        ):
+        has_cells = is_flat and values.size == np.prod(self.y_shape)
+        if has_cells or squeezed(values.shape) == squeezed(self.y_shape):
             return values.reshape(self.y_shape)
         if values.shape[:1] == (count,) and not self.recipe.gives_y:
             return values
@@ -177,7 +170,9 @@ class Subject:
                 if self.is_whole:
                     raise
         inputs = {model.x: self.rows[rows_to_compare(self.rows)], **self._values(model, theta)}
-        check_faithful(self.recipe.real_function, model.output, inputs)
+        has_compared = check_faithful(self.recipe.real_function, model.output, inputs)
+        if not has_compared and self.recipe.is_function and self.takes_the_whole():
+            raise Untraceable("The function takes the whole array, and no single example.")
 
     @quietly()
     def check_sample(self, model: Model, theta: Array) -> None:
@@ -247,4 +242,4 @@ class Subject:
 
 
 class Raises(Untraceable):
-    pass
+    """There was nothing to compare the graph with."""
