@@ -153,6 +153,32 @@ def kepler(x, e, rate):
     )
 
 
+@among(POINTWISE, 2, 3.3)
+def caught(x, a, onset):
+    def one(t):
+        try:
+            return a * math.sqrt(t - onset)
+        except ValueError:
+            return 0.0
+
+    return np.array([one(t) for t in x])
+
+
+@among(POINTWISE, 2, 2.52)
+def checked_first(x, a, knee):
+    if np.any(x < 0):
+        raise ValueError("x is a time")
+    y, late = np.zeros(x.shape), x > knee
+    if late.any():
+        y[late] = a * (x[late] - knee)
+    return y
+
+
+@among(POINTWISE, 0.4, 1.3)
+def kepler_at_once(x, e, rate):
+    return optimize.newton(lambda E: E - e * np.sin(E) - rate * x, rate * x)
+
+
 def _with_order(x, a, k, order):
     return a * special.jv(order, k * x)
 
@@ -179,6 +205,9 @@ POINTWISE |= {
     "interp1d": (lambda x, a, s: a * interpolate.interp1d(KNOTS, HUMP, "cubic")(x - s), (2, 0.4)),
     "pchip": (lambda x, a, s: a * interpolate.PchipInterpolator(KNOTS, HUMP)(x * s), (2, 1.1)),
     "splev": (lambda x, s: interpolate.splev(x - s, interpolate.splrep(KNOTS, HUMP)), (0.4,)),
+    "tidied": (lambda x, a, k: np.round(a * np.exp(-round(k, 12) * x), 12), (2, 0.7)),
+    "sawtooth": (lambda x, a, w: a * signal.sawtooth(w * x + 0.1, 0.5), (2, 1.1)),
+    "on a grid": (lambda x, k: np.interp(x, (g := np.linspace(0, 7, 30)), np.cumsum(k**g)), (0.8,)),
     "cmath": (lambda x, a, k: [a * cmath.exp(complex(-k, 2) * t).real for t in x], (2, 0.4)),
     "phase": (lambda x, w, q: np.angle(1 / (w * w - x * x + 1j * x / q)), (3, 2)),
     "havriliak": (lambda x, e, t, a, b: 2 + e / (1 + (1j * x * t) ** a) ** b, (5, 0.6, 0.8, 0.6)),
@@ -268,5 +297,8 @@ WHOLE |= {
     "prime fft": (lambda x, a, k: abs(scipy.fft.fft(a * np.exp(-k * x), 131))[:45], (2, 0.6)),
     "resonator": (lambda x, b, r: signal.lfilter([b, 0.3], [2, -r, 0.5], np.sin(x)), (2, 0.6)),
     "resampled": (lambda x, s, k: np.interp(x - s, x, np.exp(-k * x) * x), (0.21, 0.6)),
+    "fitted blur": (lambda x, a, s: ndimage.gaussian_filter1d(a * (x > 3), s), (2.0, 2.3)),
+    "unwrapped": (lambda x, k: np.unwrap(np.angle(np.exp(1j * k * x))), (2,)),
+    "interleaved": (lambda x, a, t: (a / (1 + 1j * x * t)).view(float), (2, 0.6)),
     "softmax": (lambda x, a, k: a * special.softmax(-k * x), (2, 0.6)),
 }

@@ -1,5 +1,7 @@
 """Functions that do not compile, that need the whole array, or whose x and y are not plain rows."""
 
+import collections
+import math
 import pickle
 import warnings
 
@@ -9,7 +11,7 @@ import pytest
 import scipy.optimize
 import scipy.special
 from curves import SIGMA, TIGHT, X, Y, decay, peak
-from scipy.integrate import solve_ivp
+from scipy.integrate import quad, solve_ivp
 
 import fitling as fl
 
@@ -291,3 +293,85 @@ def test_its_curve_is_drawn_through_its_own_predictions(model, tmp_path):
 
     assert np.interp(X, x, drawn) == pytest.approx(model(X, *fit.theta))
     assert (len(x) > len(X)) == (model is hidden)
+
+
+def test_a_shared_parameter_of_a_called_function_is_fitted():
+    curves = [Y, 2 * Y[::-1].cumsum()[::-1] / 10, Y + 0.2 * np.cos(X)]
+    called, compiled = (fl.fit_many(f, X, curves, [2, 1, 1], shared=["k"]) for f in (hidden, decay))
+
+    assert called.params["k"] == pytest.approx(compiled.params["k"], rel=1e-4)
+    assert called.stderr["k"] == pytest.approx(compiled.stderr["k"], rel=1e-3)
+
+
+def test_a_complex_point_that_lacks_one_part_is_a_gap():
+    z = impedance(X, 2, 10, 0.3)
+    z[5] = np.nan
+
+    assert fl.fit_many(impedance, X, [z], [1, 9, 0.4])[0].theta == pytest.approx([2, 10, 0.3])
+
+
+@pytest.mark.parametrize(
+    "in_hours",
+    [
+        lambda x: x / 60 if x.max() > 11 else x,
+        lambda x: x / 60 if np.any(x > 11) else x,
+        lambda x: x - min(x[0], 0),
+    ],
+)
+def test_a_test_of_the_whole_array_counts_though_the_data_never_set_it_off(in_hours):
+    def model(x, a, k):
+        return a * np.exp(-k * in_hours(x))
+
+    other = np.linspace(-2, 200, 30)
+    x, by = np.append(X, other), np.repeat([0, 1], [len(X), len(other)])
+    fits = fl.fit_many(model, x, np.append(model(X, 2, 0.3), model(other, 2, 0.3)), [1, 0.4], by=by)
+
+    assert fits.params["k"] == pytest.approx([0.3, 0.3])
+    assert fl.fit(model, X, model(X, 2, 0.3)).predict(other) == pytest.approx(model(other, 2, 0.3))
+
+
+def test_the_function_predicts_where_a_fixed_rule_cannot():
+    def fresnel(x, a, k):
+        return np.array([a * quad(lambda u: math.cos(k * u * u), 0, t, limit=500)[0] for t in x])
+
+    fit, far = fl.fit(fresnel, X, fresnel(X, 2, 0.5), [2.1, 0.49]), np.array([1.0, 30.0])
+
+    assert fit.engine != "python" and fit.predict(far) == pytest.approx(fresnel(far, 2, 0.5))
+    assert np.isfinite(fit.band(far)).all()
+
+
+def test_integers_reach_a_function_that_needs_them():
+    def poisson(counts, total, mean):
+        return np.array([total * mean**n / math.factorial(n) for n in counts])
+
+    def since(ns, a, k):
+        return a * np.exp(-k * (ns - 1_700_000_000_000_000_000))
+
+    counts, ns = np.arange(9), 1_700_000_000_000_000_000 + np.arange(0, 4000, 100)
+    for model, x, truth in ((poisson, counts, [9, 2.5]), (since, ns, [2, 1e-3])):
+        fit = fl.fit(model, x, model(x, *truth), 1.1 * np.array(truth))
+        assert fit.theta == pytest.approx(truth)
+        assert fit.predict(x[:3]) == pytest.approx(model(x[:3], *truth))
+
+
+def test_x_may_be_nothing_and_a_log_holds_real_calls_alone():
+    log = collections.deque(maxlen=99)
+
+    def model(_, a):
+        log.append(a)
+        return a * X
+
+    assert fl.fit(model, None, 3 * X).theta == pytest.approx([3])
+    assert np.isfinite(np.array(log, float)).all()
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (lambda x, a: a * np.diff(x), r"shape \(39,\), but y has"),
+        (lambda x, a: None, "returns nothing"),
+    ],
+)
+def test_a_mistake_in_the_function_is_named(model, cause):
+    with pytest.raises(fl.FitlingError, match=cause):
+        fl.fit(model, X, Y)

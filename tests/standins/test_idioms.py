@@ -8,7 +8,7 @@ from scipy.optimize import approx_fprime
 import fitling as fl
 
 NATIVE = ("three_pieces", "warburg", "tail", "voigt", "dawson", "lower branch", "tiny root")
-NATIVE += ("interp1d", "reconvolved", "diffused", "resonator")
+NATIVE += ("interp1d", "reconvolved", "diffused", "resonator", "kepler_at_once")
 
 
 @pytest.mark.parametrize("name", POINTWISE | WHOLE)

@@ -22,10 +22,10 @@ from fitling.files.records import Record, checked
 from fitling.graph.node import Array
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import DataProblem
+from fitling.models.backed_predictor import predictor_for
 from fitling.models.calls import Function
 from fitling.models.model import Model
 from fitling.models.parameters import element_name, plain_value
-from fitling.models.whole_predictor import predictor_for
 from fitling.report import text
 from fitling.solve.plan import Plan
 from fitling.solve.solution import Status, is_converged

@@ -17,9 +17,9 @@ from fitling.files.records import Record, built
 from fitling.graph.node import value_of
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import DataProblem, Problem
+from fitling.models.backed_predictor import predictor_for, predictor_from
 from fitling.models.calls import Function
 from fitling.models.parameters import plain_value
-from fitling.models.whole_predictor import predictor_for, predictor_from
 from fitling.pickling import Held, by_record
 from fitling.report import text
 from fitling.solve.plan import Plan
@@ -126,8 +126,9 @@ class Fit(Findings):
         return fit
 
     def __reduce__(self) -> tuple[object, ...]:
-        whole = self._predictor and self._predictor.model.whole
-        return by_record(Fit, self.to_record(), whole and whole.function and Held(whole.function))
+        model = self._predictor and self._predictor.model
+        function = model.function if model and model.whole else None
+        return by_record(Fit, self.to_record(), function and Held(function))
 
     def __repr__(self) -> str:
         return "\n".join([self.heading(), text.table(self.parameter_table()), self.message])

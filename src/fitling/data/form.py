@@ -30,6 +30,8 @@ class Form:
     """Whether a function that is called as it is takes one example at a time."""
     takes_numbers: bool = False
     """Whether such a function wants a table or a series as a plain array."""
+    takes_integers: bool = False
+    """Whether it counts with x, as `range` does, and so fails on floats."""
 
     def on(self, x: Table, y_shape: Shape, may_be_columns: bool, prefers: bool = False) -> Form:
         """A tuple of arrays is always columns. Another x is so if it may be, and cannot be rows."""
@@ -95,7 +97,10 @@ def holds_complex(y: Table) -> bool:
 
 
 def as_pairs(values: Any) -> Array:
-    return (np.stack if mask_of(values) is None else np.ma.stack)([values.real, values.imag], -1)
+    """A number that lacks one part lacks both."""
+    parts = [np.where(np.isnan(values), np.nan, part) for part in (values.real, values.imag)]
+    pairs, mask = np.stack(parts, axis=-1), mask_of(values)
+    return pairs if mask is None else np.ma.array(pairs, mask=np.stack([mask, mask], axis=-1))
 
 
 def as_complex(pairs: Array) -> Array:

@@ -22,6 +22,10 @@ _answers: ContextVar[dict[Node, bool] | None] = ContextVar("answers", default=No
 """What the present run has been told, in the order in which it asked."""
 
 
+class Undefined(Exception):
+    """A stand-in raises one where the function that it stands for would."""
+
+
 class CannotJoin(Untraceable):
     pass
 
@@ -82,7 +86,7 @@ def _is_deliberate(error: BaseException) -> bool:
     is_raised = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
     package = last.tb_frame.f_globals.get("__name__", "").partition(".")[0]
     is_own = is_raised and package not in ("fitling", "numpy", "scipy", "pandas")
-    return is_own or isinstance(error, SystemExit)
+    return is_own or isinstance(error, SystemExit | Undefined)
 
 
 def _joined(condition: Node, *both: Any) -> Any:

@@ -103,6 +103,11 @@ class Complex(Symbolic):
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         return self.copy() if np.dtype(dtype).kind == "c" else self.parts[0].astype(dtype)
 
+    def view(self, dtype: Any) -> Any:
+        if np.dtype(dtype) != float:
+            raise Untraceable(f"A view as {np.dtype(dtype)} cannot be traced.")
+        return np.reshape(np.stack(self.parts, axis=-1), (*self.shape[:-1], -1))
+
     def __bool__(self) -> bool:
         return bool(self != 0)
 

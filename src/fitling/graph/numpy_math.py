@@ -12,9 +12,9 @@ from fitling.graph import elementwise as ew
 from fitling.graph import transcendental
 from fitling.graph.node import number_in
 from fitling.graph.symbolic import REWRITES, rewrites
-from fitling.graph.traced import LIFTED_FIRST, apply, as_floats, lifted
+from fitling.graph.traced import LIFTED_FIRST, apply, as_floats, lifted, stop_gradient
 
-_LARGEST_MULTIPLIED_POWER = 6
+_LARGEST_MULTIPLIED_POWER, _FINE_DECIMALS = 6, 5
 
 
 @rewrites("power", "float_power")
@@ -79,7 +79,9 @@ def _remainder(a: Any, b: Any) -> Any:
 
 @rewrites("round", "around")
 def _round(a: Any, decimals: int = 0) -> Any:
-    return np.rint(a * 10.0**decimals) / 10.0**decimals
+    rounded = np.rint(a * 10.0**decimals) / 10.0**decimals
+    # So fine a rounding tidies a number, or makes it a key. It is not meant as a staircase.
+    return a + stop_gradient(rounded - a) if decimals >= _FINE_DECIMALS else rounded
 
 
 @rewrites("nan_to_num")

@@ -120,6 +120,12 @@ def _gradient(f: Tensor, spacing: Tensor = 1.0, axis: int = 0, edge_order: int =
     return np.moveaxis(np.concatenate([first, inner, last], axis=-1), -1, axis)
 
 
+@rewrites("unwrap")
+def _unwrap(p: Tensor, period: float = 2 * np.pi) -> Tensor:
+    turns = np.rint(np.diff(p := _curve(p, -1)) / period)
+    return p - period * np.cumsum(np.pad(turns, [(0, 0)] * (p.ndim - 1) + [(1, 0)]), axis=-1)
+
+
 @rewrites("searchsorted")
 def _searchsorted(a: Tensor, v: Tensor, side: str = "left") -> Tensor:
     """A binary search, of as many steps as the longest takes."""
@@ -135,7 +141,7 @@ def _searchsorted(a: Tensor, v: Tensor, side: str = "left") -> Tensor:
 
 
 def entries(table: Tensor, at: Tensor) -> Tensor:
-    return take(table, at) if contains_traced([table, at]) else table[np.asarray(at, int)]
+    return take(table, at) if contains_traced(at) else table[np.asarray(at, int)]
 
 
 def interval_of(x: Tensor, knots: Tensor) -> Tensor:

@@ -79,7 +79,8 @@ def record(
         # NumPy wraps what __float__ raised in an error of its own.
         cause = error.__cause__ if isinstance(error.__cause__, FitlingError) else error
         frames = reversed(list(traceback.walk_tb(error.__traceback__)))
-        raise Untraceable(f"{_users_line(frames)}{cause}") from error
+        said = cause if isinstance(cause, FitlingError) else f"Tracing stopped here, at: {cause}."
+        raise Untraceable(f"{_users_line(frames)}{said}") from error
     finally:
         refusals.reset(token)
     raise varies(_line_that_varies(run, function))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from fitling.data.examples import Table
-from fitling.data.form import as_pairs
+from fitling.data.form import Form, as_pairs
 from fitling.errors import FitlingError
 from fitling.graph.node import Array, Node, Shape
 from fitling.models.differences import differences
@@ -28,11 +28,15 @@ class ComplexBesideReal(FitlingError):
         return "The model gives complex numbers, but y is real. Return their real part or size."
 
 
-def real_result(result: Any, is_complex: bool) -> Array:
-    """What a function returned, as floats. It is a copy: the function may use its own again."""
+def _given(result: Any) -> Any:
     if result is None:
         raise FitlingError("The function returns nothing. End it with a return statement.")
-    values = np.array(result)
+    return result
+
+
+def real_result(result: Any, is_complex: bool) -> Array:
+    """What a function returned, as floats. It is a copy: the function may use its own again."""
+    values = np.array(_given(result))
     if is_complex:
         return as_pairs(values.astype(complex, copy=False))
     if values.dtype.kind == "c" and abs(values.imag).max() > 1e-10 * abs(values.real).max():
@@ -40,8 +44,12 @@ def real_result(result: Any, is_complex: bool) -> Array:
     return values.real.astype(float, copy=False)
 
 
-def one_by_one(function: Function) -> Function:
-    return lambda x, *theta: np.array([function(example, *theta) for example in x])
+def called_in(form: Form, function: Function, x: Table, theta: Sequence[Any]) -> Array:
+    """The function's values on the whole of x, which it is given in the form that it takes."""
+    x = x.astype(int) if form.takes_integers else x
+    if form.one_by_one:
+        return real_result([_given(function(example, *theta)) for example in x], form.is_complex)
+    return real_result(function(x, *theta), form.is_complex)
 
 
 def unpacker(shapes: Sequence[Shape]) -> Callable[[Array], Sequence[Any]]:

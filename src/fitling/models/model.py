@@ -46,8 +46,6 @@ ModelLike = Callable[..., Tensor] | Block | str
 class Whole:
     """What a model needs beside its graph, if it knows a point only by its position."""
 
-    function: Callable[..., Tensor] | None
-    """A model file does not hold it."""
     rows: Array
     """The point at each position."""
     has_rows: bool
@@ -70,6 +68,8 @@ class Model:
     """Those of the inputs that came as more than plain numbers."""
     form: Form = field(default_factory=Form)
     whole: Whole | None = None
+    function: Callable[..., Tensor] | None = None
+    """Where the graph does not hold for every x. A model file does not keep it."""
 
     @property
     def calls(self) -> Calls | None:
@@ -122,7 +122,7 @@ class Recipe:
         columns = self.columns
         if isinstance(by, str) and self.text is None and columns:
             columns = tuple(name for name in columns if name != by)
-        meanings = () if self.form.columns else meanings_of(x, columns)
+        meanings = () if self.form.columns or x is None else meanings_of(x, columns)
         return replace(self, columns=columns, meanings=meanings)
 
     def suited_to(self, x: Table, y: Table, y_shape: Shape, gives_y: bool) -> Recipe:

@@ -14,13 +14,14 @@ from fitling.data.examples import Table, as_numbers, column_names
 from fitling.data.form import Form, shape_of
 from fitling.errors import FitlingError
 from fitling.graph.calls import call
+from fitling.graph.elementwise import where
 from fitling.graph.lookup import take
 from fitling.graph.node import FLOAT64, Array, Node, in_order, number_in, placeholder
 from fitling.graph.symbolic import Untraceable, allowance
 from fitling.graph.traced import Tensor
 from fitling.graph.tracing import Varies, trace, varies
 from fitling.graph.views import concatenate, reshape, spread, squeezed
-from fitling.models.calls import Calls, ComplexBesideReal, quietly
+from fitling.models.calls import Calls, quietly
 from fitling.models.faithful import nudged
 from fitling.models.model import Model, Whole
 from fitling.models.subject import Raises, Subject
@@ -69,7 +70,7 @@ class Readings:
         for read, quick, full in self._graphs() if self.engine != "python" else ():
             if not (model := self._unless_refused(read, quick)):
                 continue
-            result, theta = attempt(model)
+            result, theta = attempt(self._backed(model))
             try:
                 if theta is not None:
                     self._check_answer(model, theta, quick, full)
@@ -85,7 +86,7 @@ class Readings:
         subject = self.subject
         if subject.rows is not None:
             yield self._by_example, subject.check_example, subject.check_example
-            if subject.sample.takes_the_whole():
+            if subject.sample.takes_the_whole() and not subject.sample.settled[0].takes_integers:
                 yield self._by_point, subject.check_sample, subject.check_all
         if not self._form.one_by_one:
             yield self._as_a_whole, subject.check_all, subject.check_all
@@ -106,24 +107,48 @@ class Readings:
             return None
         return model
 
+    def _backed(self, model: Model) -> Model:
+        """With the function itself, for predictions where the graph gives up."""
+        if model.whole or not _has_edges(model):
+            return model
+        with contextlib.suppress(Exception):
+            return replace(
+                model, form=self.subject.sample.settled[0], function=self.recipe.function
+            )
+        return model
+
     def _check_answer(self, model: Model, theta: Array, quick: Check, full: Check) -> None:
         # A slip can hide at the answer, where it leaves a parameter at 0. And a graph that is NaN
         # somewhere may have stopped the fit at that edge, on either side.
-        has_edges = any(np.isnan(number_in(node) or 0) for node in in_order([model.output]))
-        for sign in (1, -1) if has_edges else () if model.whole else (1,):
+        for sign in (1, -1) if _has_edges(model) else () if model.whole else (1,):
             with contextlib.suppress(Raises):
                 quick(model, np.clip(nudged(theta, sign), *self.subject.limits))
+        if self._may_look_across_points(model, full):
+            self.subject.check_points_are_independent(theta)
         full(model, theta)
+
+    def _may_look_across_points(self, model: Model, full: Check) -> bool:
+        """A graph of one example can only by a branch. One of a lone point can in many ways."""
+        subject = self.subject
+        if model.whole or not (subject.is_whole or model.x.size == 1 or full == subject.check_all):
+            return False
+        may_branch = full == subject.check_all or any(
+            n.op is where for n in in_order([model.output])
+        )
+        return may_branch and subject.sample.takes_the_whole()
 
     @property
     def _form(self) -> Form:
-        """If no real call works, what tracing said is likely to name the cause, and its line."""
+        """If no real call works, tracing may have met the same mistake, and can name its line."""
         try:
             return self.subject.settled[0]
-        except ComplexBesideReal:
-            raise
         except (ValueError, TypeError, LookupError, AttributeError) as error:
-            raise (self.subject.refusal or self._refusal or error) from error
+            cause = self._refusal and self._refusal.__cause__
+            is_telling = isinstance(cause, ValueError | LookupError) and not isinstance(
+                cause, Untraceable
+            )
+            traced = self._refusal if is_telling else None
+            raise (self.subject.refusal or traced or error) from error
 
     def _by_example(self) -> Model:
         subject = self.subject
@@ -162,7 +187,8 @@ class Readings:
             raise Untraceable("This function needs the whole array, and the groups' x differ.")
 
         def on_all_points(*theta: Tensor) -> Tensor:
-            x = _standing_in(self.inputs.rows[0] if form.takes_numbers else self.inputs.each[0])
+            x = self.inputs.rows[0] if form.takes_numbers else self.inputs.each[0]
+            x = x.astype(int) if form.takes_integers else _standing_in(x)
             return _of_shape(self.recipe.traceable(x, *theta), values.shape)
 
         token = allowance.set([self._allowance])
@@ -223,8 +249,14 @@ class Readings:
         inputs, form = self.inputs, self.subject.settled[0]
         why = CHOSEN if self.engine == "python" else " ".join(str(self._refusal).split())
         has_rows = self.subject.rows is not None
-        whole = Whole(self.recipe.function, np.concatenate(inputs.rows), has_rows, calls, why)
-        return replace(self._model(POSITION, output), form=form, whole=whole)
+        whole = Whole(np.concatenate(inputs.rows), has_rows, calls, why)
+        return replace(
+            self._model(POSITION, output), form=form, whole=whole, function=self.recipe.function
+        )
+
+
+def _has_edges(model: Model) -> bool:
+    return any(np.isnan(number_in(node) or 0) for node in in_order([model.output]))
 
 
 class _Table(dict[str, Any]):
@@ -240,7 +272,7 @@ def _standing_in(x: Table) -> Any:
     if names := column_names(x):
         with contextlib.suppress(FitlingError):
             return _Table({name: borrowed(as_numbers(x[name], name)) for name in names})
-    elif hasattr(x, "iloc") and x.dtype.kind in "iuf":
+    elif hasattr(x, "iloc") and x.ndim == 1 and x.dtype.kind == "f":
         return borrowed(as_numbers(x, "x"))
     return Copier()(x)
 

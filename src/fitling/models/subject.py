@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from fitling.data.examples import Table, as_numbers, in_row, is_all_finite
+from fitling.data.examples import Table, as_numbers, column_names, in_row, is_all_finite
 from fitling.data.form import Form, rows_among, shape_of
 from fitling.errors import FitlingError
 from fitling.graph.interpreter import evaluate
 from fitling.graph.node import Array, Shape
 from fitling.graph.symbolic import Untraceable
 from fitling.graph.views import squeezed
-from fitling.models.calls import one_by_one, quietly, real_result, unpacker
+from fitling.models.calls import called_in, quietly, unpacker
 from fitling.models.faithful import check_faithful, compare, rows_to_compare
 from fitling.models.model import Model, Recipe
 from fitling.models.parameters import Start, Unknown
@@ -30,6 +30,8 @@ def presented(x: Table) -> Table:
     """Arrays and single columns become floats, which cannot overflow. A Series stays one."""
     shape = shape_of(x)
     is_a_column = hasattr(x, "to_numpy") and len(shape) == 1
+    if getattr(getattr(x, "dtype", None), "kind", "") == "i" and x.size and np.max(abs(x)) > 2**53:
+        return x  # Floats would round them, and times in nanoseconds need every digit.
     with contextlib.suppress(ValueError, TypeError):
         if hasattr(x, "iloc"):
             is_lone = shape[1:] in ((), (1,)) and np.asarray(x).dtype.kind in "iuf"
@@ -47,6 +49,13 @@ def _drawn(trial: int, lower: Array, upper: Array) -> Array:
     inside = np.where(np.isfinite(lower), lower + drawn, upper - drawn)
     inside = np.where(np.isfinite(upper - lower), lower + shares * (upper - lower), inside)
     return np.where((lower < drawn) & (drawn < upper), drawn, inside)
+
+
+def _are_alike_inside(values: Array, usual: Array, count: int) -> bool:
+    if values.shape != usual.shape or values.size % count:
+        return values.size % count > 0
+    inner, expected = (curve.reshape(count, -1)[1:-1] for curve in (values, usual))
+    return np.allclose(inner, expected, 1e-6, 1e-9 * np.nanmax(abs(usual)), equal_nan=True)
 
 
 class Subject:
@@ -85,14 +94,12 @@ class Subject:
             return iter([known])
         return (np.where(np.isnan(known), _drawn(k, *self.limits), known) for k in range(_TRIALS))
 
-    def result(self, x: Table, theta: Array, form: Form | None = None) -> Array:
-        function = self.recipe.function
-        function = one_by_one(function) if form and form.one_by_one else function
+    def result(self, x: Table, theta: Array, form: Form) -> Array:
         given = x.copy() if self._may_change_x and type(x) is np.ndarray else x
-        result = function(given, *self.unpacked(theta))
-        if form and given is not x:
+        values = called_in(form, self.recipe.function, given, self.unpacked(theta))
+        if given is not x and np.isfinite(values).all():
             self._may_change_x = not np.array_equal(given, x)
-        return real_result(result, self.recipe.form.is_complex)
+        return values
 
     def x_for(self, form: Form) -> Table:
         return self.rows if form.takes_numbers else self.x
@@ -116,7 +123,8 @@ class Subject:
                         break
                     except Exception as error:
                         errors.append(error)
-        raise errors[0]
+        # An `if` on an array fails first, and hides the error on a single example.
+        raise next((e for e in errors if "truth value" not in str(e)), errors[0])
 
     def takes_the_whole(self) -> bool:
         try:
@@ -133,9 +141,10 @@ class Subject:
             return [form]
         whole = [form] if isinstance(self.x, np.ndarray) else [form, as_array]
         whole = whole[::-1] if self.recipe.meanings else whole
-        if self.is_whole:
-            return whole
-        return [*whole, each] if self.rows[0].size == 1 else [each, *whole]
+        forms = [*whole, each] if self.rows[0].size == 1 else [each, *whole]
+        forms = whole if self.is_whole else forms
+        are_whole_numbers = np.array_equal(self.rows, np.rint(self.rows))
+        return forms + [replace(one, takes_integers=True) for one in forms if are_whole_numbers]
 
     def _as_rows(self, values: Array, form: Form) -> Array:
         count, pair = self.y_shape[0], (2,) * form.is_complex
@@ -181,7 +190,36 @@ class Subject:
         count = _ROWS_IN_A_SAMPLE + 1 + max((n for n in model.output.shape if n < 99), default=0)
         x, rows = self._some(count)
         found = self._evaluated(model, rows, theta)
-        self._compare(x, theta, found, slice(None), found.shape)
+        self._compare(self.recipe.form, x, theta, found, slice(None), found.shape)
+
+    @quietly()
+    def check_points_are_independent(self, theta: Array) -> None:
+        """A test such as `x.max() > 10` may do nothing here. A far point shows that it is there."""
+        (form, _, _), (x, rows) = self.sample.settled, self._some(_ROWS_IN_A_SAMPLE)
+        size = abs(rows).max(axis=0) + 1
+        with contextlib.suppress(Raises):
+            usual = self._call(form, x, theta)
+            for place, far in ((-1, 30 * size), (-1, 1e4 * size), (0, -30 * size), (0, np.nan)):
+                moved = rows.copy()
+                moved[place] = far
+                with contextlib.suppress(Raises):
+                    values = self._call(form, self._like(x, moved), theta)
+                    if not _are_alike_inside(values, usual, len(rows)):
+                        raise Untraceable("The value at one point depends on the other points.")
+
+    def _call(self, form: Form, x: Table, theta: Array) -> Array:
+        try:
+            return self.result(x, theta, form)
+        except Exception as error:
+            raise Raises("The function fails where its graph was tried.") from error
+
+    def _like(self, x: Table, rows: Array) -> Table:
+        """These rows, as the function takes that x."""
+        if isinstance(x, np.ndarray):
+            return (rows.T if self.recipe.form.columns else rows).reshape(x.shape)
+        if hasattr(x, "iloc"):
+            return x.astype(float) * 0 + rows.reshape(x.shape)
+        return type(x)(dict(zip(column_names(x) or (), rows.T, strict=False)))
 
     def _some(self, count: int) -> tuple[Table, Array]:
         """A few of the points: as the function takes them, and as rows."""
@@ -192,7 +230,7 @@ class Subject:
         rows = self.rows[some]
         if columns := self.recipe.form.columns:
             return rows.T.reshape(columns, -1, *[1] * (len(shape_of(x)) - 2)), rows
-        is_plain = isinstance(x, np.ndarray) or self.recipe.meanings
+        is_plain = (isinstance(x, np.ndarray) and x.dtype == float) or self.recipe.meanings
         return rows if is_plain else rows_among(x, some), rows
 
     @functools.cached_property
@@ -210,12 +248,14 @@ class Subject:
         rows = np.arange(float(count)) if model.whole or self.rows is None else self.rows
         found = self._evaluated(model, rows[some], theta)
         form = (self if model.whole else self.sample).settled[0]
-        self._compare(self.x_for(form), theta, found, some, (count, *found.shape[1:]))
+        self._compare(form, self.x_for(form), theta, found, some, (count, *found.shape[1:]))
 
-    def _compare(self, x: Table, theta: Array, found: Array, some: slice, shape: Shape) -> None:
+    def _compare(
+        self, form: Form, x: Table, theta: Array, found: Array, some: slice, shape: Shape
+    ) -> None:
         def call(arguments: Sequence[Any]) -> Array | None:
             try:
-                values = self.result(arguments[1] if arguments[1:] else x, arguments[0])
+                values = self.result(arguments[1] if arguments[1:] else x, arguments[0], form)
                 is_one = self.is_whole and values.size == 1
                 is_alike = self.is_whole or squeezed(values.shape) == squeezed(shape)
                 values = np.broadcast_to(values, shape) if is_one else values.reshape(shape)
@@ -223,7 +263,7 @@ class Subject:
             except Exception:
                 return None
 
-        arguments = [theta, x] if isinstance(x, np.ndarray) else [theta]
+        arguments = [theta, x] if isinstance(x, np.ndarray) and x.dtype == float else [theta]
         if (real := call(arguments)) is not None:
             compare(self.recipe.function, call, arguments, real, found)
         else:

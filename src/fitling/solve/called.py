@@ -70,7 +70,7 @@ class CalledResiduals:
         """What it returns may move the trial's linear parameters, in place."""
         curve, y, size = self.curve_on(arrays[0]), arrays[1].ravel(), self.problem.size
         given = [*arrays, np.array([as_squares]), self._most_weight]
-
+        limits: tuple[Array, Array] = self.problem.limits
         is_linear = self.problem.is_among(self.linear if self.problem.loss.is_squared else ())
 
         def weighed(value: Array) -> tuple[Array, Array, Array]:
@@ -82,21 +82,21 @@ class CalledResiduals:
         def measure(search: Search) -> Measurement:
             theta, rows = search.trial, np.zeros((size + 1, len(y)))
             value, is_free = curve(theta), search.lower < search.upper
+            # A parameter that is pinned because groups share it still needs its slope.
+            wanted, solved = is_free | (not as_squares), is_free & is_linear
             root, loss, y_square = weighed(value)
-            if search.steps and not as_squares and loss < np.inf and (is_free & is_linear).any():
+            if search.steps and not as_squares and loss < np.inf and solved.any():
                 # Solving again for the linear parameters keeps a step on the floor of its valley.
-                differences(curve, theta, value, search.lower, search.upper, is_linear, rows[:-1])
-                theta[is_free & is_linear] -= _solved(
-                    rows[:-1][is_free & is_linear] * root, (value - y) * root
-                )
+                differences(curve, theta, value, *limits, solved, rows[:-1])
+                theta[solved] -= _solved(rows[:-1][solved] * root, (value - y) * root)
                 np.clip(theta, search.lower, search.upper, out=theta)
-                value, is_free = curve(theta), is_free & ~is_linear
+                value, wanted = curve(theta), ~solved
                 root, loss, y_square = weighed(value)
             if not loss < search.loss:
                 return Measurement(np.array(np.inf), search.matrix, y_square)
             if as_squares and search.steps:  # The solve for the linear parameters takes one step.
                 return Measurement(loss, search.matrix, y_square)
-            differences(curve, theta, value, search.lower, search.upper, is_free, rows[:-1])
+            differences(curve, theta, value, *limits, wanted, rows[:-1])
             rows[-1] = value - y
             rows *= root
             if by_qr and np.isfinite(rows).all():

@@ -16,10 +16,11 @@ from fitling.graph.scanning import scan
 from fitling.graph.symbolic import Untraceable, contains_traced
 from fitling.graph.traced import Tensor, lift, stop_gradient
 from fitling.standins.arrays import as_array, mapped
+from fitling.standins.failures import may_raise
 from fitling.standins.registry import Function, replaces
 
 _NODES, _HALVINGS, _NEWTON_STEPS = 64, 36, 40
-_ROUGHEST = 1e-4
+_ROUGHEST = 1e-5
 """The rule's error is about the square of the share that its highest polynomials hold."""
 _TOLERANCES = {"epsabs", "epsrel", "limit", "xtol", "rtol", "tol", "maxiter", "maxfev", "disp"}
 _TOLERANCES |= {"fprime", "fprime2", "x1", "method"}
@@ -85,6 +86,7 @@ def _newton_step(function: Callable[..., Tensor], near: Tensor) -> Tensor:
     return -value.reshape(near.shape) / stop_gradient(near.like(slope).reshape(near.shape))
 
 
+@may_raise
 def _root_between(function: Callable[..., Tensor], a: Tensor, b: Tensor) -> Tensor:
     """By bisection, and then two of Newton's steps. NaN where the ends have one sign."""
     at_a, at_b = (np.sign(np.reshape(function(end), ())) for end in (a, b))

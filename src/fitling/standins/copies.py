@@ -6,6 +6,7 @@ The copy also has its own lists, dicts and attributes, so nothing traced is left
 from __future__ import annotations
 
 import builtins
+import collections
 import enum
 import functools
 import inspect
@@ -93,6 +94,8 @@ class Copier:
             twin = value.copy()
             dict.update(twin, zip(value, self._each(value.values()), strict=True))
             return twin
+        if kind in (set, collections.deque):
+            return value.copy()
         if kind in (list, tuple):
             return kind(self._each(value))
         if kind.__module__.startswith("numba.") or hasattr(kind, "cache_info"):

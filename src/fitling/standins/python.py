@@ -12,6 +12,7 @@ import numpy as np
 from fitling.graph.special import special
 from fitling.graph.symbolic import Symbolic, Untraceable, contains_traced
 from fitling.graph.traced import Tensor
+from fitling.standins.failures import may_raise
 from fitling.standins.known import plain
 from fitling.standins.registry import Function, replaces, stands_for
 
@@ -38,8 +39,9 @@ _MATH: dict[str, Function] = {
         abs(a - b) <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
     ),
 }
+_DEFINED_EVERYWHERE = {"sin", "cos", "tan", "tanh", "atan", "atan2", "erf", "erfc", "fabs", "hypot"}
 for _name, _function in _MATH.items():
-    stands_for(f"math.{_name}")(_function)
+    stands_for(f"math.{_name}")(_function if _name in _DEFINED_EVERYWHERE else may_raise(_function))
     stands_for(f"cmath.{_name}")(lambda z, function=_function: function(z + 0j))
 stands_for("cmath.phase")(np.angle)
 stands_for("cmath.rect")(lambda size, angle: size * np.exp(1j * angle))

@@ -72,6 +72,8 @@ def _linear_in_a_curve(original: Function) -> Function:
 
     def function(curve: Tensor, *arguments: Any, **options: Any) -> Tensor:
         if contains_traced([*arguments, *options.values()]):
+            if original.__name__.startswith("gaussian") and np.ndim(curve) == 1:
+                return _gaussian_filter(as_array(curve), *arguments, **options)
             raise Untraceable(f"The settings of {original.__name__} cannot be traced.")
 
         def of(values: Any) -> Any:
@@ -86,6 +88,25 @@ def _linear_in_a_curve(original: Function) -> Function:
         return np.array(list(map(of, np.eye(len(curve))))).T @ curve
 
     return function
+
+
+def _gaussian_filter(
+    curve: Tensor, sigma: Tensor, *, mode: str = "reflect", truncate: float = 4.0
+) -> Tensor:
+    """With a fitted width. The kernel may reach as far as the curve is long."""
+    steps, radius = np.arange(-len(curve), len(curve) + 1), np.floor(truncate * sigma + 0.5)
+    kernel = np.where(abs(steps) <= radius, np.exp(-0.5 * (steps / sigma) ** 2), 0)
+    padding: Any = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge"}.get(mode, mode)
+    smooth = np.convolve(np.pad(curve, len(curve), padding), kernel / kernel.sum(), "valid")
+    return np.where(radius > len(curve), np.nan, smooth)
+
+
+@stands_for("scipy.signal.sawtooth")
+def _sawtooth(t: Tensor, width: Tensor = 1.0) -> Tensor:
+    phase = t / (2 * math.pi) % 1
+    return np.where(
+        phase < width, 2 * phase / width - 1, 1 - 2 * (phase - width) / np.subtract(1, width)
+    )
 
 
 @stands_for("scipy.linalg.expm")

@@ -14,6 +14,7 @@ from fitling.graph.numpy_signals import entries, interval_of
 from fitling.graph.symbolic import Untraceable, contains_traced
 from fitling.graph.traced import Tensor
 from fitling.standins.arrays import as_array
+from fitling.standins.failures import may_raise
 from fitling.standins.known import known, plain
 from fitling.standins.registry import ADAPTERS, Function, replaces, stands_for
 
@@ -73,7 +74,10 @@ class _Spline:
 
     def __call__(self, x: Tensor, nu: int = 0) -> Tensor:
         spline = self._original.derivative(nu) if nu else self._original
-        return _pieces_of(spline)(x) if contains_traced(x) else known(spline(plain(x)))
+        if not contains_traced(x):
+            return known(spline(plain(x)))
+        pieces = _pieces_of(spline)
+        return may_raise(pieces)(x) if getattr(spline, "bounds_error", False) else pieces(x)
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._original, name)

@@ -61,9 +61,10 @@ def plan_for(loop: Loop, tiling: Tiling) -> Plan:
     )
     before = lowering.lower(lowering.begin_stage(shared))
 
-    uses = [fixed, *(step.arrays for step in before + tile + after + ending)]
-    sizes = assign_offsets([[access.buffer for access in accesses] for accesses in uses])
     constants = {k: places[n] for k, n in enumerate(loop.nodes) if n.op is constant and n in places}
+    # A constant is written before the run, even one that no step reads, such as a scan's counter.
+    uses = [fixed, *(step.arrays for step in before + tile + after + ending), constants.values()]
+    sizes = assign_offsets([[access.buffer for access in accesses] for accesses in uses])
     return Plan(before, tile, after, ending, sizes, fixed[:-3], constants, *fixed[-3:])
 
 
