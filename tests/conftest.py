@@ -1,8 +1,12 @@
 import dataclasses
+import signal
 
 import pytest
 
 from fitling.engines.native import target
+
+# A shell starts its background jobs deaf to Ctrl-C, and some tests run until they hear it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=[None, 32, 16], ids=["host", "256-bit", "128-bit"])

@@ -68,6 +68,9 @@ class Rowwise:
         self._interpreter: Interpreter | None = None
         self._ready: dict[str, tuple[Runner, State]] = {}
 
+    def engine_for(self, rows: int, calls: int = _EXPECTED_CALLS) -> str:
+        return self._hardware.engine_for(self._loop, rows, calls)
+
     def __call__(self, columns: Sequence[Array], shared: Sequence[Array] = ()) -> list[Array]:
         """The outputs for each row. Shared values, if given, stand in for the first ones."""
         loop, rows = self._loop, len(columns[0])
@@ -75,8 +78,7 @@ class Rowwise:
         work = max(loop.work[0], 1)
         if 0 < rows * work < _LITTLE_WORK and self._hardware.engine in ("auto", "numpy"):
             return self._directly(columns, values, rows)
-        engine = self._hardware.engine_for(loop, rows, _EXPECTED_CALLS)
-        if engine not in self._ready:
+        if (engine := self.engine_for(rows)) not in self._ready:
             runner = Hardware(engine, self._hardware.threads).runner(loop, rows)
             self._ready[engine] = runner, runner.state_of([value[0] for value in self._values])
         runner, state = self._ready[engine]

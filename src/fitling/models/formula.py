@@ -20,7 +20,7 @@ from fitling.graph.traced import Tensor, apply, lift
 from fitling.models import line_shapes
 from fitling.models.activations import hard_sigmoid, relu, sigmoid
 
-MOST_CHARACTERS = 2000
+MOST_CHARACTERS = 10_000
 _MOST_DEPTH = 200
 
 _OF_ONE_NUMBER = [

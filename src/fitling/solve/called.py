@@ -17,7 +17,14 @@ from fitling.losses.criterion import Criterion
 from fitling.losses.problem import DataProblem
 from fitling.models.differences import differences
 from fitling.solve.marquardt import Measurement, Search
-from fitling.solve.residuals import AS_SQUARES, MOST_WEIGHT, most_weight, weighted
+from fitling.solve.residuals import (
+    AS_SQUARES,
+    MOST_WEIGHT,
+    Residuals,
+    Slopes,
+    most_weight,
+    weighted,
+)
 
 _PLACES_PROBED = 8
 
@@ -63,6 +70,22 @@ class CalledResiduals:
             return curve(group, own)[places].ravel() * self._y_scale
 
         return of_own
+
+    def engine_for(self, hardware: Hardware, rows: int, uses: int) -> str:
+        return "numpy"
+
+    def slopes_on(self, hardware: Hardware, arrays: Sequence[Array]) -> Slopes:
+        curve, y = self.curve_on(arrays[0]), arrays[1]
+        root = self._weigh([y, *arrays, np.array([True]), self._most_weight], len(y))[0].ravel()
+
+        def slopes(theta: Array, wanted: Array | bool) -> Array:
+            rows, value = np.zeros((len(theta) + 1, y.size)), curve(theta)
+            if np.isfinite(value).all():
+                differences(curve, theta, value, *self.problem.limits, wanted, rows[:-1])
+            rows[-1] = value - y.ravel()
+            return (rows * root).T
+
+        return slopes
 
     def measurer(
         self, hardware: Hardware, arrays: Sequence[Array], by_qr: bool, as_squares: bool
@@ -128,6 +151,10 @@ class CalledResiduals:
                 )
             else:
                 linear += [parameter] * is_seen
+
+
+def residuals_of(problem: DataProblem) -> Residuals | CalledResiduals:
+    return CalledResiduals(problem) if problem.model.calls else Residuals.of(problem)
 
 
 def _solved(columns: Array, errors: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from fitling.engines.loop import Task
 from fitling.graph.node import Array
 from fitling.losses.problem import DataProblem
 from fitling.solve import marquardt
-from fitling.solve.called import CalledResiduals
+from fitling.solve.called import residuals_of
 from fitling.solve.curvature import Curvature, of_triangular
 from fitling.solve.marquardt import Lapack, Search, Triangular
 from fitling.solve.residuals import AS_SQUARES, Residuals
@@ -26,10 +27,6 @@ _USUAL_STEPS = 12
 _MOST_STEPS, _MOST_QR_STEPS = 3000, 200
 _MOST_BATCH_STEPS, _MOST_BATCH_QR_STEPS = 300, 40
 _WORTH_COMPILING, _WORK_BETWEEN_INTERRUPTS, _WORK_IN_ALL = 2 * 10**7, 2 * 10**9, 10**12
-
-
-def residuals_of(problem: DataProblem) -> Residuals | CalledResiduals:
-    return CalledResiduals(problem) if problem.model.calls else Residuals.of(problem)
 
 
 class LeastSquares:
@@ -60,6 +57,14 @@ class LeastSquares:
         self.most_steps = usual if updates is None else updates + 1
         self._trail: list[float] = []
         self._latest = np.empty(0)
+
+    def on_slopes_of(self, engine: str | None) -> LeastSquares:
+        """With the step in Python. From near the optimum, that is sooner than compiling it."""
+        if engine is None or self.runtime.hardware.client is not None:
+            return self
+        other = copy.copy(self)
+        other.runner, other.engine = None, engine
+        return other
 
     @property
     def effort(self) -> int:

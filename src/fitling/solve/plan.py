@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fitling.engines import Hardware
 from fitling.errors import FitlingError
 from fitling.graph.node import Node
 from fitling.losses.problem import DataProblem, Problem
 from fitling.report import text
+from fitling.solve.guess.terms import Terms
 from fitling.solve.optimizers import LBFGS, LevenbergMarquardt, Optimizer
 from fitling.solve.request import Request, Tuning
 from fitling.solve.structure import has_hidden_layer, has_neurons, nonlinear_size
@@ -20,8 +22,8 @@ from fitling.solve.structure import has_hidden_layer, has_neurons, nonlinear_siz
 MOST_PARAMETERS = 2000
 """For least squares."""
 _MOST_IN_A_HANDFUL = 40
-_MOST_SEARCHED = 48
-"""Beyond this many nonlinear parameters, random candidates are hopeless."""
+_MOST_SEARCHED, _MOST_SEARCHED_IN_TERMS = 48, 400
+"""Beyond this many nonlinear parameters, random candidates are hopeless, unless term by term."""
 _LEAST_ROWS_TO_HOLD_SOME_OUT, _MOST_HELD_OUT_ROWS = 200, 20_000
 
 
@@ -97,9 +99,15 @@ def _why_a_network(problem: Problem, given: Collection[Node], request: Request) 
     unknown = nonlinear_size(problem, but=given)
     if has_hidden_layer(problem) or (unknown and has_neurons(problem)):
         return "the model has a hidden layer"
-    if unknown > _MOST_SEARCHED and problem.size - nonlinear_size(problem) > 1:
+    if problem.size - nonlinear_size(problem) > 1 and not _can_search(problem, unknown):
         return "the model is a sum of too many terms to search; for least squares, give a start"
     return None
+
+
+def _can_search(problem: DataProblem, nonlinear: int) -> bool:
+    if not _MOST_SEARCHED < nonlinear <= _MOST_SEARCHED_IN_TERMS:
+        return nonlinear <= _MOST_SEARCHED
+    return problem.is_regression and len(Terms.of(problem, Hardware())) > 1
 
 
 def _method(problem: Problem, request: Request, network: str | None) -> tuple[Method, str]:
@@ -150,7 +158,7 @@ def _choose_start(plan: Plan, problem: Problem, given: Collection[Node], is_netw
     if isinstance(problem, DataProblem) and problem.is_regression:
         has_points = problem.spans is not None or problem.points[0] >= problem.size
         is_searchable = has_points and not (is_network or has_own_rate)
-        is_searchable = is_searchable and nonlinear_size(problem, given) <= _MOST_SEARCHED
+        is_searchable = is_searchable and _can_search(problem, nonlinear_size(problem, given))
         nonlinear = nonlinear_size(problem) if is_searchable else 0
     missing = [p.attrs[0] for p in problem.parameters if p not in given]
     why = f"you gave none for {text.listed(missing)}" if given else "you gave none"
@@ -162,7 +170,9 @@ def _choose_start(plan: Plan, problem: Problem, given: Collection[Node], is_netw
     else:
         plan.choices["start"] = "trained briefly" if by_squares else "random", why
     is_free = by_squares and not (request.optimizer or plan.updates)
-    plan.searches_again = is_free and 0 < nonlinear <= _MOST_SEARCHED
+    plan.searches_again = is_free and 0 < nonlinear <= (
+        _MOST_SEARCHED_IN_TERMS if plan.guesses else _MOST_SEARCHED
+    )
     if plan.searches_again and given:
         plan.choices["search"] = "if the fit is poor", "a start can lead to the wrong optimum"
     plan.is_scaled = not (by_squares or has_own_rate or request.tuning)

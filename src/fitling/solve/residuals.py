@@ -46,6 +46,8 @@ AS_SQUARES = placeholder("as squares", (), BOOL)
 """Makes any loss a plain squared error, for finding a start."""
 MOST_WEIGHT = placeholder("most weight", (), FLOAT64)
 """At a corner of the loss the weight is infinite, and would pin the fit to that point."""
+Slopes = Callable[[Array, Array | bool], Array]
+"""From θ and a mask of the columns wanted, to the Jacobian with the residuals beside it."""
 _SHARPEST_CORNER = 1e-7
 _ELEMENTS_IN_A_BLOCK = 2**18
 
@@ -173,15 +175,27 @@ class Residuals:
                 state[node] = value
         return state, Search(*[state[node] for node in self.nodes])
 
-    def measurer(
-        self, hardware: Hardware, arrays: Sequence[Array], by_qr: bool, as_squares: bool
-    ) -> Callable[[Search], Measurement]:
-        """Measures a trial on these rows, a block at a time, as normal equations or a QR factor."""
+    def _rowwise_on(self, hardware: Hardware) -> Rowwise:
         if hardware not in self._rowwise:
             unset = dict.fromkeys([self.nodes.trial, AS_SQUARES, *self.settings], np.zeros(()))
             wanted = [self.rows, self.term, self.y_square]
             self._rowwise[hardware] = Rowwise(self.columns, wanted, unset, hardware)
-        rowwise = self._rowwise[hardware]
+        return self._rowwise[hardware]
+
+    def engine_for(self, hardware: Hardware, rows: int, uses: int) -> str:
+        """For taking the slopes about this many times."""
+        return self._rowwise_on(hardware).engine_for(rows, uses)
+
+    def slopes_on(self, hardware: Hardware, arrays: Sequence[Array]) -> Slopes:
+        rowwise = self._rowwise_on(hardware)
+        others = np.array(True), *self.settings.values()
+        return lambda theta, _: rowwise(arrays, [theta, *others])[0].reshape(-1, self.size + 1)
+
+    def measurer(
+        self, hardware: Hardware, arrays: Sequence[Array], by_qr: bool, as_squares: bool
+    ) -> Callable[[Search], Measurement]:
+        """Measures a trial on these rows, a block at a time, as normal equations or a QR factor."""
+        rowwise = self._rowwise_on(hardware)
         # A block is to fill the lanes, and to outnumber the rows of the factor that it joins.
         least = max(4 * self.size // self.rows.shape[0], min(64, 2**23 // self.rows.size), 1)
         block = max(_ELEMENTS_IN_A_BLOCK // self.rows.size, least)

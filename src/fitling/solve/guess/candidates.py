@@ -10,6 +10,7 @@ from fitling.graph.calls import call
 from fitling.graph.node import Array, in_order
 from fitling.graph.transcendental import cos, sin
 from fitling.losses.problem import DataProblem
+from fitling.solve.guess.leftover import Grid
 from fitling.solve.magnitudes import Magnitudes
 
 Draw = Callable[[int], Array]
@@ -51,30 +52,30 @@ def from_data_alone(rng: np.random.Generator, x: Array, y: Array) -> Draw:
     return mixture(rng, [*draws, (1, around(rng, [1], -12, 12))])
 
 
+def has_waves(problem: DataProblem) -> bool:
+    """Whether the model may be periodic."""
+    return any(node.op in (sin, cos, call) for node in in_order([problem.prediction]))
+
+
 def _wave_numbers(x: Array, y: Array) -> Array:
     """The angular frequencies of the strongest peaks in y's spectrum, along each column of x."""
-    found = []
+    found, y = [np.empty(0)], y.reshape(len(y), -1)[:, :1].astype(float)
     for column in x.reshape(len(x), -1).T[:4]:
         if span := np.ptp(column):
-            order, points = np.argsort(column), min(2 * len(column), _MOST_POINTS_IN_A_SPECTRUM)
-            grid = np.linspace(column.min(), column.max(), points)
-            even = np.interp(grid, column[order], y.reshape(len(y), -1)[order, 0])
-            trend = np.polyval(np.polyfit(np.arange(points), even, 1), np.arange(points))
-            power = abs(np.fft.rfft(even - trend, 4 * points))
-            peaks = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
-            strongest = peaks[np.argsort(-power[peaks])[:_STRONGEST_WAVES]]
-            found += list(2 * np.pi * strongest * (points - 1) / (4 * points * span))
-    return np.array(found)
+            lines = np.vander((column - column.min()) / span, 2)
+            waves = Grid(column).waves(y - lines @ np.linalg.lstsq(lines, y)[0])
+            found.append(waves.frequencies[:_STRONGEST_WAVES, 0])
+    return np.concatenate(found)
 
 
 def drawer(problem: DataProblem, rng: np.random.Generator) -> Draw:
     """A way to draw rows of θ. Most draws follow the size that the graph implies."""
-    has_waves = any(node.op in (sin, cos, call) for node in in_order([problem.prediction]))
-    data = problem.data.sample(_MOST_POINTS_IN_A_SPECTRUM if has_waves else 20_000)
+    is_wavy = has_waves(problem)
+    data = problem.data.sample(_MOST_POINTS_IN_A_SPECTRUM if is_wavy else 20_000)
     x = problem.model.points(data.x)
     uninformed = from_data_alone(rng, x, data.y)
     cycles = [1, 1, 1 / 2, 1 / 2 / np.pi, 1 / 2 / np.pi]
-    waves = np.outer(_wave_numbers(x, data.y) if has_waves else [], cycles).ravel()
+    waves = np.outer(_wave_numbers(x, data.y) if is_wavy else [], cycles).ravel()
     waves = np.concatenate([waves, 1 / waves])
     if problem.model.calls:
         spans = np.ptp(x.reshape(len(x), -1), axis=0)

@@ -7,8 +7,9 @@ import contextlib
 import numpy as np
 
 from fitling.graph.node import Array
+from fitling.solve.guess.all_at_once import NowhereFinite
 from fitling.solve.guess.candidates import Draw, drawer
-from fitling.solve.guess.single import NowhereFinite, guess
+from fitling.solve.guess.single import guess
 from fitling.solve.guess.tournament import Tournament
 from fitling.solve.guess.twins import align_twins
 from fitling.solve.least_squares import LeastSquares

@@ -10,6 +10,8 @@ from fitling.solve.guess.budget import Budget
 from fitling.solve.least_squares import LeastSquares
 from fitling.solve.runtime import Runtime
 
+ALL_ROWS = np.zeros(1, int)
+"""The one group."""
 _HEATS = ((8, 12), (8, 100))
 """After the linear solve: one in how many go on, and for how many steps."""
 _HEATS_OF_CALLS = ((14, 6), (5, 30))

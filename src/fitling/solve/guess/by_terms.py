@@ -1,0 +1,117 @@
+"""The guess for a sum of terms, put in the form that its author would expect."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from fitling.engines.blas import one_blas_thread
+from fitling.graph.node import Array
+from fitling.losses.problem import DataProblem
+from fitling.solve.guess.budget import Budget
+from fitling.solve.guess.candidates import has_waves
+from fitling.solve.guess.growth import Growth
+from fitling.solve.guess.leftover import Grid, Leftover
+from fitling.solve.guess.optima import Guess
+from fitling.solve.guess.partial_sums import Bench, PartialSum, Tangent
+from fitling.solve.guess.terms import Family, Terms, are_alike
+from fitling.solve.runtime import Runtime
+
+
+def term_by_term(
+    problem: DataProblem,
+    terms: Terms,
+    known: Array,
+    near: Array | None,
+    runtime: Runtime,
+    budget: Budget,
+) -> Guess:
+    """From a sum that is `near`, or else from none, holding the known values until it is whole."""
+    with one_blas_thread():
+        growth = Growth(problem, terms, runtime, budget)
+        is_free = np.isnan(known)
+        if near is None:
+            with _held(growth, known):
+                current = growth.background()
+                while not current.is_on.all():
+                    current = growth.grown(current)
+        else:
+            growth.background()
+            current = PartialSum.whole(near)
+        current = growth.rearranged(current, is_free | (near is not None))
+        theta = tidied(growth.bench, terms, current, is_free)
+    return Guess(theta, is_confirmed=bool(np.isfinite(current.loss)), engine=growth.bench.engine)
+
+
+@contextlib.contextmanager
+def _held(growth: Growth, known: Array) -> Iterator[None]:
+    """Holds known values, and keeps blends of shapes between 0 and 1 while terms are missing."""
+    limits, is_blend = growth.bench.limits, np.zeros(len(known), bool)
+    for family in growth.terms.families:
+        is_blend[np.append(family.own, family.shared)] = True
+    is_blend &= growth.terms.is_linear
+    lower, upper = (
+        np.where(np.isnan(known), np.where(is_blend, np.clip(end, *limits), limit), known)
+        for end, limit in enumerate(limits)
+    )
+    growth.bench.limits = lower, upper
+    yield
+    growth.bench.limits = limits
+
+
+def leaves_only_noise(problem: DataProblem, theta: Array, runtime: Runtime) -> bool:
+    data = problem.data
+    errors = (problem.predictions(theta[None], runtime.hardware) - data.y) * np.sqrt(
+        data.precisions
+    )
+    return Leftover(Grid(problem.model.points(data.x)), errors, has_waves(problem)).is_noise
+
+
+def tidied(bench: Bench, terms: Terms, whole: PartialSum, is_free: Array) -> Array:
+    """The same curve, with few minus signs, phases within a turn, and terms in order."""
+    theta = whole.theta
+    for family in terms.families:
+        for numbers in (*family.own.T, *family.shared[:, None]):
+            theta = _rewritten(bench, family, theta, numbers, abs(theta[numbers]))
+            theta = _rewritten(bench, family, theta, numbers, _in_a_turn(theta[numbers]))
+            is_negative = (theta[family.amplitudes] < 0).all(axis=1)
+            if len(numbers) == len(family):
+                opposite = np.where(is_negative, _in_a_turn(theta[numbers] + np.pi), theta[numbers])
+                theta = _rewritten(bench, family, theta, numbers, opposite)
+    tangent = Tangent(bench, whole.at(theta))
+    for family in terms.families:
+        is_loose = is_free[family.numbers].all(axis=1) & whole.has(family)
+        if is_loose.sum() > 1:
+            own, reach = theta[family.own[is_loose]], tangent.reach(family)[is_loose]
+            # A position or a frequency tells terms apart better than a width does.
+            telling = np.argmax(np.nan_to_num(np.median(abs(own) / reach, axis=0)))
+            numbers, ordered = family.numbers[is_loose], theta.copy()
+            ordered[numbers] = theta[numbers[np.argsort(own[:, telling])]]
+            theta = ordered if np.array_equal(np.clip(ordered, *bench.limits), ordered) else theta
+    return theta
+
+
+def _in_a_turn(angles: Array) -> Array:
+    return np.where(abs(angles) > np.pi, (angles + np.pi) % (2 * np.pi) - np.pi, angles)
+
+
+def _rewritten(bench: Bench, family: Family, theta: Array, numbers: Array, values: Array) -> Array:
+    """With the new values, in each term where they keep its shape or only turn it upside down."""
+    if np.array_equal(theta[numbers], values):
+        return theta
+    trial, wanted = theta.copy(), np.isin(np.arange(len(theta)), family.amplitudes)
+    trial[numbers] = values
+    old, new = (bench.slopes(t, wanted)[:, family.amplitudes] for t in (theta, trial))
+    is_seen, is_flipped = old.any(axis=0), are_alike(old, -new)
+    trial[family.amplitudes] *= np.where(is_flipped, -1, 1)
+    is_inside = trial == np.clip(trial, *bench.limits)
+    is_kept = (is_seen & (are_alike(old, new) | is_flipped)).all(axis=1)
+    is_kept &= is_inside[family.numbers].all(axis=1)
+    if np.isin(numbers, family.shared).any():
+        # Other families may share it too, so the whole curve must stay as it is.
+        curves = [bench.slopes(t, False)[:, -1] for t in (theta, trial)]
+        return trial if is_inside.all() and are_alike(*curves) else theta
+    trial[family.numbers[~is_kept]] = theta[family.numbers[~is_kept]]
+    return trial

@@ -1,0 +1,124 @@
+"""The likeliest places for one more term of a family: somewhere new, or beside another."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fitling.graph.node import Array
+from fitling.solve.guess.leftover import Leftover
+from fitling.solve.guess.partial_sums import Bench, PartialSum, Tangent
+from fitling.solve.guess.proposals import Proposals
+from fitling.solve.guess.terms import Family
+
+_CANDIDATES_FOR_EACH_NUMBER, _FIRST_ROUNDS, _FIRST_OPTIONS = 16, 6, 3
+_SHARE_OF_A_SPLIT = 0.35
+
+
+class Option(NamedTuple):
+    gain: float
+    """As the slopes foretell it."""
+    start: PartialSum
+
+
+class Newcomers:
+    """`stock` has rows of θ, drawn with no regard to the residuals."""
+
+    def __init__(self, family: Family, bench: Bench, stock: Array, rng: np.random.Generator):
+        self._family, self._bench, self._stock, self._rng = family, bench, stock, rng
+        self._numbers = np.hstack([family.own, np.tile(family.shared, (len(family), 1))])
+        self._proposals = Proposals(stock[:, self._numbers[0]], rng)
+
+    def fresh(
+        self, current: PartialSum, places: Array, tangent: Tangent, leftover: Leftover
+    ) -> list[Option]:
+        """For one of the vacant `places`. A family's first term takes more tries."""
+        family, relatives = self._family, current.theta[self._numbers[current.has(self._family)]]
+        is_settled = np.append(
+            np.zeros(family.own.shape[1], bool), tangent.lengths[family.shared] > 0
+        )
+        count, options = _CANDIDATES_FOR_EACH_NUMBER * (np.count_nonzero(~is_settled) + 1), []
+        for _ in range(1 if len(relatives) else _FIRST_ROUNDS):
+            values = self._proposals.drawn(leftover, int(count), relatives)
+            values = np.where(is_settled, current.theta[self._numbers[0]], values)
+            gains, _, option = self._tried(current, places, values, tangent)
+            self._proposals.learn(gains)
+            options.append(option)
+        return sorted(options, key=lambda option: -option.gain)[:_FIRST_OPTIONS]
+
+    def splits(self, current: PartialSum, places: Array, tangent: Tangent) -> list[Option]:
+        """Of a term that may be standing for two."""
+        family = self._family
+        if not len(parents := np.flatnonzero(current.has(family))):
+            return []
+        parents = np.resize(parents, max(3 * len(parents), 8) * family.own.shape[1])
+        shifts = tangent.reach(family)[parents]
+        shifts *= self._rng.uniform(-0.7, 0.7, shifts.shape)
+        values = current.theta[self._numbers[parents]]
+        values[:, : shifts.shape[1]] += shifts
+        _, best, option = self._tried(current, places, values, tangent)
+        theta, old = option.start.theta, family.amplitudes[parents[best]]
+        new = family.amplitudes[option.start.has(family) & ~current.has(family)]
+        theta[new], theta[old] = (
+            _SHARE_OF_A_SPLIT * theta[old],
+            (1 - _SHARE_OF_A_SPLIT) * theta[old],
+        )
+        theta[family.own[parents[best]]] -= shifts[best] / 2
+        option.start.signs[new] = current.signs[old]
+        option.start.is_contrary[new] = current.is_contrary[old]
+        return [option]
+
+    def _tried(
+        self,
+        current: PartialSum,
+        places: Array,
+        values: Array,
+        tangent: Tangent,
+    ) -> tuple[Array, int, Option]:
+        """The gain of each row of values, which is the best, and the sum with that one added."""
+        family, slots = self._family, self._suited(places, values)
+        shapes = self._shapes(current, slots, values)
+        gains, signs = tangent.gains(shapes)
+        lower, upper = (limit[family.amplitudes[slots]] for limit in self._bench.limits)
+        gains *= np.where(signs > 0, upper > 0, lower < 0).all(axis=1)
+        # A peak or a decay lies on one side of zero, and a wave on both.
+        sides = np.nan_to_num(np.trunc(1.1 * shapes.sum(axis=2) / abs(shapes).sum(axis=2)))
+        signs *= abs(sides) * (shapes.shape[1] == 1)
+        is_contrary = (signs * sides * self._bench.side < 0).any(axis=1)
+        gains = np.maximum(self._bench.credited(gains, is_contrary, tangent.loss), 0)
+        best = int(np.argmax(gains))
+        start = current.with_term(family, slots[best], values[best])
+        start.signs[amplitudes := family.amplitudes[slots[best]]] = signs[best]
+        start.is_contrary[amplitudes] = is_contrary[best]
+        return gains, best, Option(gains[best], start)
+
+    def _suited(self, places: Array, values: Array) -> Array:
+        """For each row of values, a vacant term whose bounds suit it. The values are brought in."""
+        lower, upper = (limit[self._numbers] for limit in self._bench.limits)
+        misses = (values[:, None] < lower[places]) | (values[:, None] > upper[places])
+        slots = places[np.argmin(misses.sum(axis=2) + self._rng.random(misses.shape[:2]), axis=1)]
+        lower, upper = lower[slots], upper[slots]
+        others = np.take_along_axis(
+            self._rng.choice(self._stock, len(slots)), self._numbers[slots], 1
+        )
+        is_inside = (values >= lower) & (values <= upper)
+        values[:] = np.clip(np.where(is_inside, values, others), lower, upper)
+        return slots
+
+    def _shapes(self, current: PartialSum, slots: Array, values: Array) -> Array:
+        """An amplitude's slope is its term's shape, so each of the family's terms can try one."""
+        family = self._family
+        own, shared = np.hsplit(values, [family.own.shape[1]])
+        # In a call, one term that is not finite would spoil the others.
+        is_alone = self._bench.problem.model.calls or np.ptp(shared, axis=0).any()
+        at_once, shapes = 1 if is_alone else len(family), []
+        for first in range(0, len(values), at_once):
+            theta, some = current.theta.copy(), own[first : first + at_once]
+            carriers = slots[first : first + 1] if is_alone else np.arange(len(some))
+            theta[family.amplitudes], theta[family.own[carriers]] = 0, some
+            theta[family.shared] = shared[first]
+            amplitudes, wanted = family.amplitudes[carriers], np.zeros(len(theta), bool)
+            wanted[amplitudes] = True
+            shapes.append(self._bench.slopes(theta, wanted).T[amplitudes])
+        return np.concatenate(shapes)
