@@ -7,6 +7,7 @@ import fitling as fl
 from fitling.api.arguments import Constraints, given_values
 from fitling.data.rows import Data
 from fitling.models.model import Recipe
+from fitling.engines import Hardware
 from fitling.solve.plan import Method, plan_for
 from fitling.solve.request import Request
 
@@ -17,7 +18,7 @@ def plan_of(model, theta, width=(), loss=fl.mse_loss, **asked):
     start, data = recipe.start(width, theta), Data.of(recipe.dtype, x, np.ones(5000))
     problem = Constraints(None, None).problem_of(recipe.traced(width, start), loss, data, start)
     return plan_for(
-        problem, given_values(problem, start), Request(is_block=recipe.is_block, **asked)
+        problem, given_values(problem, start), Request(is_block=recipe.is_block, **asked), Hardware()
     )
 
 

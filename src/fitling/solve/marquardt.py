@@ -14,6 +14,9 @@ import numpy as np
 from fitling.graph.traced import Tensor
 
 _MOST_IDLE_STEPS = 12
+_LONG_SEARCH, _CRAWL = 50, 1e-7
+"""After so many steps, one that gains only this share of the loss is idle. The optimum may lie at
+infinity, as when a peak outside the data grows ever taller and thinner."""
 _LAST_STEP = 1e6
 """The most that the unmeasured last step may gain, in units of the tolerance."""
 _MOST_INFLATION = 1e7
@@ -167,7 +170,8 @@ def advanced(search: Search, measured: Measurement, algebra: Algebra, eps: float
     predicted = abs(algebra.fall(matrix, trial - theta))
 
     rounding = (2 * eps) ** 2 * (measured.y_squares + squares @ (theta * theta))
-    is_gaining = accepted & ((gain > blur) | is_first)
+    least = blur + np.where(search.steps > _LONG_SEARCH, _CRAWL * loss, 0)
+    is_gaining = accepted & ((gain > least) | is_first)
     is_closing_in = accepted & (predicted < 0.9 * search.predicted)
     idle = np.where(is_gaining, 0, np.where(is_closing_in, search.idle, search.idle + 1))
     is_unhindered = damping * (scaled_step @ scaled_step) <= 0.1 * predicted

@@ -32,7 +32,7 @@ Given = Mapping[Node, Array]
 
 def solve(problem: Problem, given: Given, request: Request, runtime: Runtime) -> Solution:
     """Fits from the given values, guessing those that are missing."""
-    plan = plan_for(problem, given, request)
+    plan = plan_for(problem, given, request, runtime.aside().hardware)
     by_method = {Method.QUASI_NEWTON: _by_quasi_newton, Method.DESCENT: _by_descent}
     solution = by_method.get(plan.method, _by_least_squares)(problem, given, plan, runtime)
     solution.plan = plan

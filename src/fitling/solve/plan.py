@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -68,14 +69,17 @@ class Plan:
 UNUSED = "not used"
 
 
-def plan_for(problem: Problem, given: Collection[Node], request: Request) -> Plan:
+def plan_for(
+    problem: Problem, given: Collection[Node], request: Request, hardware: Hardware
+) -> Plan:
     """`given` names the parameters that have a start."""
-    network = _why_a_network(problem, given, request)
+    can_search = functools.cache(lambda: _can_search(problem, given, hardware))
+    network = _why_a_network(problem, given, request, can_search)
     method, why = _method(problem, request, network)
     _check_suits(method, problem, request)
     plan = Plan({"method": (str(method), why)}, request, method)
     plan.updates = request.updates or request.epochs
-    _choose_start(plan, problem, given, is_network=bool(network))
+    _choose_start(plan, problem, given, lambda: not network and can_search())
     if method is Method.DESCENT:
         _choose_batches(plan, problem)
     elif request.checkpoint is not None:
@@ -86,7 +90,9 @@ def plan_for(problem: Problem, given: Collection[Node], request: Request) -> Pla
     return plan
 
 
-def _why_a_network(problem: Problem, given: Collection[Node], request: Request) -> str | None:
+def _why_a_network(
+    problem: Problem, given: Collection[Node], request: Request, can_search: Callable[[], bool]
+) -> str | None:
     if request.is_block:
         return "the model is a block"
     if not isinstance(problem, DataProblem) or problem.spans is not None:
@@ -99,15 +105,17 @@ def _why_a_network(problem: Problem, given: Collection[Node], request: Request) 
     unknown = nonlinear_size(problem, but=given)
     if has_hidden_layer(problem) or (unknown and has_neurons(problem)):
         return "the model has a hidden layer"
-    if problem.size - nonlinear_size(problem) > 1 and not _can_search(problem, unknown):
+    if problem.size - nonlinear_size(problem) > 1 and not can_search():
         return "the model is a sum of too many terms to search; for least squares, give a start"
     return None
 
 
-def _can_search(problem: DataProblem, nonlinear: int) -> bool:
+def _can_search(problem: Problem, given: Collection[Node], hardware: Hardware) -> bool:
+    assert isinstance(problem, DataProblem)
+    nonlinear = nonlinear_size(problem, but=given)
     if not _MOST_SEARCHED < nonlinear <= _MOST_SEARCHED_IN_TERMS:
         return nonlinear <= _MOST_SEARCHED
-    return problem.is_regression and len(Terms.of(problem, Hardware())) > 1
+    return problem.is_regression and len(Terms.of(problem, hardware)) > 1
 
 
 def _method(problem: Problem, request: Request, network: str | None) -> tuple[Method, str]:
@@ -152,13 +160,14 @@ def _check_suits(method: Method, problem: Problem, request: Request) -> None:
         )
 
 
-def _choose_start(plan: Plan, problem: Problem, given: Collection[Node], is_network: bool) -> None:
+def _choose_start(
+    plan: Plan, problem: Problem, given: Collection[Node], can_search: Callable[[], bool]
+) -> None:
     request, by_squares = plan.request, plan.method is Method.LEAST_SQUARES
     has_own_rate, nonlinear, is_searchable = isinstance(request.optimizer, Optimizer), 0, False
     if isinstance(problem, DataProblem) and problem.is_regression:
         has_points = problem.spans is not None or problem.points[0] >= problem.size
-        is_searchable = has_points and not (is_network or has_own_rate)
-        is_searchable = is_searchable and _can_search(problem, nonlinear_size(problem, given))
+        is_searchable = has_points and not has_own_rate and can_search()
         nonlinear = nonlinear_size(problem) if is_searchable else 0
     missing = [p.attrs[0] for p in problem.parameters if p not in given]
     why = f"you gave none for {text.listed(missing)}" if given else "you gave none"

@@ -41,6 +41,10 @@ def term_by_term(
             growth.background()
             current = PartialSum.whole(near)
         current = growth.rearranged(current, is_free | (near is not None))
+        if not growth.bench.leftover(current).is_noise:
+            # The terms' shape is not quite the data's, and least squares may want contrary ones.
+            growth.bench.side, current = 0, PartialSum.whole(current.theta)
+            current = growth.rearranged(current, is_free | (near is not None))
         theta = tidied(growth.bench, terms, current, is_free)
     return Guess(theta, is_confirmed=bool(np.isfinite(current.loss)), engine=growth.bench.engine)
 

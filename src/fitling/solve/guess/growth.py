@@ -58,9 +58,7 @@ class Growth:
             options += self._newcomers[family].fresh(current, places, tangent, leftover)
             options += self._newcomers[family].splits(current, places, tangent)
         most = max(option.gain for option in options)
-        trials = [
-            bench.refitted(start, _TRIAL_STEPS) for gain, start in options if gain >= most / 5
-        ]
+        trials = [bench.refitted(o.start, _TRIAL_STEPS) for o in options if o.gain >= most / 5]
         is_contrary = np.array([t.is_contrary.sum() > current.is_contrary.sum() for t in trials])
         gains = tangent.loss - np.array([trial.loss for trial in trials])
         best = trials[np.argmax(bench.credited(gains, is_contrary, tangent.loss))]

@@ -24,6 +24,8 @@ class Bumps(NamedTuple):
     """Half of each side."""
     strengths: Array
     """The square of the residuals' sum in the box, over their number."""
+    supports: Array
+    """That number."""
 
 
 class Waves(NamedTuple):
@@ -74,7 +76,9 @@ class Grid:
             best = _summits(strengths, _BUMPS_OF_EACH_WIDTH)
             corners = zip(np.unravel_index(best, strengths.shape), self._edges, strict=True)
             ends = [e[np.minimum(np.add.outer(k, [0, 2]) << level, len(e) - 1)] for k, e in corners]
-            found.append((np.mean(ends, 2).T, np.ptp(ends, 2).T / 2, strengths.flat[best]))
+            found.append(
+                (np.mean(ends, 2).T, np.ptp(ends, 2).T / 2, strengths.flat[best], counts.flat[best])
+            )
         return Bumps(*map(np.concatenate, zip(*found, strict=True)))
 
     @functools.cached_property
@@ -109,15 +113,27 @@ class Leftover:
         residuals = np.nan_to_num(residuals.reshape(len(residuals), -1), posinf=0, neginf=0)
         self.bumps, self.variance = grid.bumps(residuals), float(np.mean(residuals**2))
         self.waves = grid.waves(residuals) if has_waves else None
-        self._rows, self._outputs = residuals.shape
+        rows, outputs = residuals.shape
+        self._chance = np.sqrt(2 * np.log(2 * rows) + 2 * (outputs - 1))
+        self._strongest = max(
+            p.strengths.max(initial=0) for p in (self.bumps, self.waves) if p is not None
+        )
 
     @property
     def is_noise(self) -> bool:
-        strongest = max(
-            part.strengths.max(initial=0) for part in (self.bumps, self.waves) if part is not None
+        return bool(self._strongest <= self.variance * (self._chance + _BEYOND_CHANCE) ** 2)
+
+    def merits(self, gains: Array, supports: Array) -> Array:
+        """Two rows, beside the best that is here: by gain alone, and by gain in few points."""
+
+        def sharpness(gains: Array, supports: Array) -> Array:
+            beyond_chance = np.maximum(gains - self.variance * self._chance**2, 0.01 * gains)
+            return beyond_chance / np.sqrt(np.maximum(supports, 1))
+
+        sharpest = sharpness(self.bumps.strengths, self.bumps.supports).max()
+        return np.nan_to_num(
+            [gains / self._strongest, sharpness(gains, supports) / sharpest], posinf=0
         )
-        chance = np.sqrt(2 * np.log(2 * self._rows) + 2 * (self._outputs - 1))
-        return bool(strongest <= self.variance * (chance + _BEYOND_CHANCE) ** 2)
 
 
 def _binned(cells: Array, values: Array, shape: tuple[int, ...]) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +13,32 @@ from fitling.solve.guess.partial_sums import Bench, PartialSum, Tangent
 from fitling.solve.guess.proposals import Proposals
 from fitling.solve.guess.terms import Family
 
-_CANDIDATES_FOR_EACH_NUMBER, _FIRST_ROUNDS, _FIRST_OPTIONS = 16, 6, 3
+_CANDIDATES_FOR_EACH_NUMBER, _MOST_ROUNDS = 16, 6
+_GOOD_ENOUGH = 0.5
+"""A candidate's merit, beside that of the bump or the wave that stands out most."""
 _SHARE_OF_A_SPLIT = 0.35
 
 
 class Option(NamedTuple):
+    start: PartialSum
     gain: float
     """As the slopes foretell it."""
-    start: PartialSum
+    merit: float
+    """What it was chosen by."""
+
+
+class _Tried(NamedTuple):
+    """With an entry for each candidate."""
+
+    gains: Array
+    supports: Array
+    """About how many points it covers."""
+    slots: Array
+    start: Callable[[int], PartialSum]
+
+    def option(self, merits: Array) -> Option:
+        best = int(np.argmax(merits))
+        return Option(self.start(best), self.gains[best], merits[best])
 
 
 class Newcomers:
@@ -38,14 +57,26 @@ class Newcomers:
         is_settled = np.append(
             np.zeros(family.own.shape[1], bool), tangent.lengths[family.shared] > 0
         )
-        count, options = _CANDIDATES_FOR_EACH_NUMBER * (np.count_nonzero(~is_settled) + 1), []
-        for _ in range(1 if len(relatives) else _FIRST_ROUNDS):
+        count, is_first = (
+            _CANDIDATES_FOR_EACH_NUMBER * (np.count_nonzero(~is_settled) + 1),
+            not len(relatives),
+        )
+        strong, sharp = list[Option](), list[Option]()
+        for _ in range(_MOST_ROUNDS):
             values = self._proposals.drawn(leftover, int(count), relatives)
             values = np.where(is_settled, current.theta[self._numbers[0]], values)
-            gains, _, option = self._tried(current, places, values, tangent)
-            self._proposals.learn(gains)
-            options.append(option)
-        return sorted(options, key=lambda option: -option.gain)[:_FIRST_OPTIONS]
+            tried = self._tried(current, places, values, tangent)
+            merits = leftover.merits(tried.gains, tried.supports)
+            self._proposals.learn(merits.max(axis=0))
+            strong.append(tried.option(tried.gains))
+            sharp.append(tried.option(merits[1]))
+            if not is_first and (leftover.is_noise or merits.max() > _GOOD_ENOUGH):
+                break
+        strong, sharp = (sorted(some, key=lambda o: -o.merit) for some in (strong, sharp))
+        if not is_first:
+            return strong[:1]
+        # One broad term can stand for a whole cluster, but must not set a width that all share.
+        return sharp[:1] + ([] if (~is_settled[family.own.shape[1] :]).any() else strong[:2])
 
     def splits(self, current: PartialSum, places: Array, tangent: Tangent) -> list[Option]:
         """Of a term that may be standing for two."""
@@ -57,41 +88,40 @@ class Newcomers:
         shifts *= self._rng.uniform(-0.7, 0.7, shifts.shape)
         values = current.theta[self._numbers[parents]]
         values[:, : shifts.shape[1]] += shifts
-        _, best, option = self._tried(current, places, values, tangent)
+        tried = self._tried(current, places, values, tangent)
+        option, best = tried.option(tried.gains), np.argmax(tried.gains)
         theta, old = option.start.theta, family.amplitudes[parents[best]]
-        new = family.amplitudes[option.start.has(family) & ~current.has(family)]
-        theta[new], theta[old] = (
-            _SHARE_OF_A_SPLIT * theta[old],
-            (1 - _SHARE_OF_A_SPLIT) * theta[old],
-        )
-        theta[family.own[parents[best]]] -= shifts[best] / 2
-        option.start.signs[new] = current.signs[old]
-        option.start.is_contrary[new] = current.is_contrary[old]
+        new = family.amplitudes[tried.slots[best]]
+        is_opposite = (option.start.signs[new] * theta[old] < 0).all()
+        share = -_SHARE_OF_A_SPLIT if is_opposite else _SHARE_OF_A_SPLIT
+        theta[new], theta[old] = share * theta[old], (1 - share) * theta[old]
+        theta[family.own[parents[best]]] -= share / (1 - share) * shifts[best]
         return [option]
 
-    def _tried(
-        self,
-        current: PartialSum,
-        places: Array,
-        values: Array,
-        tangent: Tangent,
-    ) -> tuple[Array, int, Option]:
-        """The gain of each row of values, which is the best, and the sum with that one added."""
+    def _tried(self, current: PartialSum, places: Array, values: Array, tangent: Tangent) -> _Tried:
         family, slots = self._family, self._suited(places, values)
         shapes = self._shapes(current, slots, values)
-        gains, signs = tangent.gains(shapes)
+        gains, signs, sizes = tangent.gains(shapes)
         lower, upper = (limit[family.amplitudes[slots]] for limit in self._bench.limits)
         gains *= np.where(signs > 0, upper > 0, lower < 0).all(axis=1)
         # A peak or a decay lies on one side of zero, and a wave on both.
-        sides = np.nan_to_num(np.trunc(1.1 * shapes.sum(axis=2) / abs(shapes).sum(axis=2)))
+        areas = abs(shapes).sum(axis=2)
+        sides = np.nan_to_num(np.trunc(1.1 * shapes.sum(axis=2) / areas))
         signs *= abs(sides) * (shapes.shape[1] == 1)
         is_contrary = (signs * sides * self._bench.side < 0).any(axis=1)
         gains = np.maximum(self._bench.credited(gains, is_contrary, tangent.loss), 0)
-        best = int(np.argmax(gains))
-        start = current.with_term(family, slots[best], values[best])
-        start.signs[amplitudes := family.amplitudes[slots[best]]] = signs[best]
-        start.is_contrary[amplitudes] = is_contrary[best]
-        return gains, best, Option(gains[best], start)
+
+        def start(k: int) -> PartialSum:
+            new, amplitudes = (
+                current.with_term(family, slots[k], values[k]),
+                family.amplitudes[slots[k]],
+            )
+            new.theta[amplitudes] = np.where(signs[k] * sizes[k] < 0, 0, sizes[k])
+            new.signs[amplitudes], new.is_contrary[amplitudes] = signs[k], is_contrary[k]
+            return new
+
+        supports = np.nan_to_num(areas[:, 0] ** 2 / np.vecdot(shapes[:, 0], shapes[:, 0]))
+        return _Tried(gains, supports, slots, start)
 
     def _suited(self, places: Array, values: Array) -> Array:
         """For each row of values, a vacant term whose bounds suit it. The values are brought in."""

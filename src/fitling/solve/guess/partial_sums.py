@@ -145,19 +145,24 @@ class Tangent:
         self._inverse, self._columns = np.linalg.inv(scaled), rows[:, :-1] * scale
         self._step = self._inverse @ (self._residuals @ self._columns)
 
-    def gains(self, shapes: Array) -> tuple[Array, Array]:
-        """What each new term would explain if the others made room, and its amplitudes' signs.
+    def gains(self, shapes: Array) -> tuple[Array, Array, Array]:
+        """What each new term would explain if the others made room, and its amplitudes' signs then.
 
-        `shapes` is (terms, amplitudes, points).
+        Last come the amplitudes if nothing else moves. `shapes` is (terms, amplitudes, points).
         """
         lengths = np.sqrt(np.vecdot(shapes, shapes))[..., None]
         shapes = np.where((lengths > 1e-100) & (lengths < np.inf), shapes / lengths, 0)
         terms, amplitudes, points = shapes.shape
         overlaps = (shapes.reshape(-1, points) @ self._columns).reshape(terms, amplitudes, -1)
         normal = shapes @ shapes.mT - overlaps @ self._inverse @ overlaps.mT
-        pulls = overlaps @ self._step - shapes @ self._residuals
+        alone = -shapes @ self._residuals
+        pulls = overlaps @ self._step + alone
         sizes = np.linalg.solve(normal + _STIFFNESS * np.eye(amplitudes), pulls[..., None])[..., 0]
-        return np.nan_to_num(np.vecdot(sizes, pulls)), np.where(sizes < 0, -1.0, 1.0)
+        return (
+            np.nan_to_num(np.vecdot(sizes, pulls)),
+            np.where(sizes < 0, -1.0, 1.0),
+            np.nan_to_num(alone / lengths[..., 0]),
+        )
 
     def worth(self, family: Family, k: int) -> float:
         """How far the loss would rise without this term, if the others filled in."""

@@ -11,8 +11,9 @@ import numpy as np
 from fitling.graph.node import Array
 from fitling.solve.guess.leftover import Leftover
 
-_LEAST_SHARE = 0.1
-"""Of draws, in which a number's role is left to chance however much has been learnt."""
+_TEACHERS = 4
+_DOUBT = 0.1
+"""The weight of chance in choosing a role, beside up to 2 for one that has done well lately."""
 
 
 class Proposals:
@@ -28,21 +29,21 @@ class Proposals:
         """Rows of values. `relatives` has those of the family's terms that are in place."""
         shares, values = zip(*self._menu(leftover, count, relatives), strict=True)
         prior = np.array(shares) / sum(shares)
-        learnt = (self._credit + 1e-9 * prior) * (prior > 0) + np.zeros((self._size, 1))
-        odds = _LEAST_SHARE * prior + (1 - _LEAST_SHARE) * learnt / learnt.sum(1, keepdims=True)
+        odds = (self._credit + _DOUBT * prior) * (prior > 0) + np.zeros((self._size, 1))
+        odds /= odds.sum(axis=1, keepdims=True)
         dice = self._rng.random((count, self._size, 1))
         self._roles = np.sum(dice > np.cumsum(odds, axis=1)[:, :-1], axis=2)
         self._prior = prior
         menu = np.stack([np.broadcast_to(value, self._roles.shape) for value in values])
         return np.take_along_axis(menu, self._roles[None], 0)[0]
 
-    def learn(self, gains: Array) -> None:
-        """From how much each of the rows that were last drawn explains."""
+    def learn(self, merits: Array) -> None:
+        """From how well each of the rows that were last drawn did, where 1 is very well."""
         assert self._prior is not None
-        best = np.argsort(-gains)[: max(len(gains) // 8, 1)]
-        merits = np.sqrt(gains[best] / (gains[best].sum() or 1))
-        credit = np.eye(len(self._prior))[self._roles[best]].transpose(1, 2, 0) @ merits
-        self._credit = 0.6 * self._credit + credit / (merits.sum() or 1)
+        best = np.argsort(-merits)[:_TEACHERS]
+        weights = np.minimum(merits[best], 1) ** 2 / _TEACHERS
+        credit = np.eye(len(self._prior))[self._roles[best]].transpose(1, 2, 0) @ weights
+        self._credit = 0.6 * self._credit + credit
 
     @property
     def _size(self) -> int:
@@ -51,7 +52,8 @@ class Proposals:
     def _menu(self, left: Leftover, count: int, relatives: Array) -> list[tuple[float, Array]]:
         """Each role's share of first tries, and its values."""
         rng, shape = self._rng, (count, self._size)
-        bump = self._by_strength(left.bumps.strengths, count)
+        merits = left.merits(left.bumps.strengths, left.bumps.supports)
+        bump = rng.permutation(np.hstack([self._by_strength(row, count) for row in merits]))[:count]
         centres, widths = left.bumps.centres[bump], left.bumps.widths[bump]
         centres = centres + 0.2 * widths * rng.normal(size=centres.shape)
         scatter = rng.lognormal(-0.3, 0.4, shape)
