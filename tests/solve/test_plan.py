@@ -6,8 +6,8 @@ import pytest
 import fitling as fl
 from fitling.api.arguments import Constraints, given_values
 from fitling.data.rows import Data
-from fitling.models.model import Recipe
 from fitling.engines import Hardware
+from fitling.models.model import Recipe
 from fitling.solve.plan import Method, plan_for
 from fitling.solve.request import Request
 
@@ -18,7 +18,10 @@ def plan_of(model, theta, width=(), loss=fl.mse_loss, **asked):
     start, data = recipe.start(width, theta), Data.of(recipe.dtype, x, np.ones(5000))
     problem = Constraints(None, None).problem_of(recipe.traced(width, start), loss, data, start)
     return plan_for(
-        problem, given_values(problem, start), Request(is_block=recipe.is_block, **asked), Hardware()
+        problem,
+        given_values(problem, start),
+        Request(is_block=recipe.is_block, **asked),
+        Hardware(),
     )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from fitling.graph.traced import Tensor
 
 _MOST_IDLE_STEPS = 12
-_LONG_SEARCH, _CRAWL = 50, 1e-7
+_LONG_SEARCH, _CRAWL = 50, 1e-6
 """After so many steps, one that gains only this share of the loss is idle. The optimum may lie at
 infinity, as when a peak outside the data grows ever taller and thinner."""
 _LAST_STEP = 1e6

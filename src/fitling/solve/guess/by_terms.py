@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
-
 import numpy as np
 
 from fitling.engines.blas import one_blas_thread
@@ -29,40 +26,20 @@ def term_by_term(
     budget: Budget,
 ) -> Guess:
     """From a sum that is `near`, or else from none, holding the known values until it is whole."""
+    given = known if near is None else np.full(len(known), np.nan)
     with one_blas_thread():
         growth = Growth(problem, terms, runtime, budget)
-        is_free = np.isnan(known)
-        if near is None:
-            with _held(growth, known):
-                current = growth.background()
-                while not current.is_on.all():
-                    current = growth.grown(current)
-        else:
-            growth.background()
-            current = PartialSum.whole(near)
-        current = growth.rearranged(current, is_free | (near is not None))
-        if not growth.bench.leftover(current).is_noise:
-            # The terms' shape is not quite the data's, and least squares may want contrary ones.
-            growth.bench.side, current = 0, PartialSum.whole(current.theta)
-            current = growth.rearranged(current, is_free | (near is not None))
-        theta = tidied(growth.bench, terms, current, is_free)
-    return Guess(theta, is_confirmed=bool(np.isfinite(current.loss)), engine=growth.bench.engine)
-
-
-@contextlib.contextmanager
-def _held(growth: Growth, known: Array) -> Iterator[None]:
-    """Holds known values, and keeps blends of shapes between 0 and 1 while terms are missing."""
-    limits, is_blend = growth.bench.limits, np.zeros(len(known), bool)
-    for family in growth.terms.families:
-        is_blend[np.append(family.own, family.shared)] = True
-    is_blend &= growth.terms.is_linear
-    lower, upper = (
-        np.where(np.isnan(known), np.where(is_blend, np.clip(end, *limits), limit), known)
-        for end, limit in enumerate(limits)
-    )
-    growth.bench.limits = lower, upper
-    yield
-    growth.bench.limits = limits
+        bench, is_free = growth.bench, np.isnan(given)
+        bench.take_side(growth.background())
+        best = growth.filled(given) if near is None else PartialSum.whole(near)
+        best = growth.rearranged(best, is_free)
+        if not (bench.leftover(best).is_noise or budget.is_spent):
+            # If the terms' shape is not quite the data's, the optimum may have contrary ones.
+            bench.side = 0
+            other, best = growth.rearranged(growth.filled(given), is_free), bench.refitted(best, 0)
+            best = other if other.loss + bench.chance(other.loss) < best.loss else best
+        theta = tidied(bench, terms, best, np.isnan(known))
+    return Guess(theta, is_confirmed=bool(np.isfinite(best.loss)), engine=bench.engine)
 
 
 def leaves_only_noise(problem: DataProblem, theta: Array, runtime: Runtime) -> bool:

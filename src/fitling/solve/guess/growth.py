@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,8 +18,8 @@ from fitling.solve.guess.terms import Family, Terms
 from fitling.solve.runtime import Runtime
 
 _FAMILIES_AT_ONCE, _BACKGROUNDS = 3, 8
-_TRIAL_STEPS, _FURTHER_STEPS, _LAST_STEPS = 5, 4, 25
-_PATIENCE, _PATIENCE_WITH_NOISE = 8, 3
+_TRIAL_STEPS, _FURTHER_STEPS, _LAST_STEPS = 6, 5, 25
+_PATIENCE, _PATIENCE_WITH_NOISE = 6, 3
 """How many moves in a row may fail, if the residuals show a pattern and if they do not."""
 
 
@@ -34,6 +35,29 @@ class Growth:
             for family in terms.families
         }
 
+    @contextlib.contextmanager
+    def holding(self, known: Array) -> Iterator[None]:
+        """Holds the known values, and keeps each blend of two shapes between 0 and 1."""
+        limits, is_blend = self.bench.limits, np.zeros(len(known), bool)
+        for family in self.terms.families:
+            is_blend[np.append(family.own, family.shared)] = True
+        is_blend &= self.terms.is_linear
+        lower, upper = (
+            np.where(np.isnan(known), np.where(is_blend, np.clip(end, *limits), limit), known)
+            for end, limit in enumerate(limits)
+        )
+        self.bench.limits = lower, upper
+        yield
+        self.bench.limits = limits
+
+    def filled(self, known: Array) -> PartialSum:
+        """A sum with all its terms, and with the known values."""
+        with self.holding(known):
+            current = self.background()
+            while not current.is_on.all():
+                current = self.grown(current)
+        return current
+
     def background(self) -> PartialSum:
         """With every term off."""
         empty = PartialSum.whole(self.terms.resting)
@@ -44,9 +68,7 @@ class Growth:
             is_drawn[family.shared] = False
         draws = self._stock[: _BACKGROUNDS * is_drawn.any()]
         starts = [empty, *(empty.at(np.where(is_drawn, draw, empty.theta)) for draw in draws)]
-        best = min((self.bench.refitted(s, _TRIAL_STEPS) for s in starts), key=lambda s: s.loss)
-        self.bench.take_side(best)
-        return best
+        return min((self.bench.refitted(s, _TRIAL_STEPS) for s in starts), key=lambda s: s.loss)
 
     def grown(self, current: PartialSum, seen_from: PartialSum | None = None) -> PartialSum:
         """With one more term, where the residuals call for it: its own, or another sum's."""

@@ -91,10 +91,13 @@ class Bench:
         residuals = (residuals - residuals.mean()) / residuals.std()
         self.side = -1 if np.mean(residuals**3) > 0.2 else 1
 
+    def chance(self, loss: float) -> float:
+        """What a term may gain from noise alone, if this loss is all noise."""
+        return 2 * np.log(self.points) * loss / self.points
+
     def credited(self, gains: Array, is_contrary: Array, loss: float) -> Array:
         """A contrary term can mend any wrong shape, so it must gain far more than another."""
-        chance = 2 * np.log(self.points) * loss / self.points
-        return np.where(is_contrary, np.minimum(gains / 4, gains) - chance, gains)
+        return np.where(is_contrary, np.minimum(gains / 4, gains) - self.chance(loss), gains)
 
     def leftover(self, current: PartialSum) -> Leftover:
         """This may add rows, so that losses from before it no longer compare."""
@@ -113,13 +116,15 @@ class Bench:
 
     def refitted(self, start: PartialSum, steps: int) -> PartialSum:
         is_on, theta = start.is_on, start.theta.copy()
-        kept = np.ix_(*[np.append(is_on, True)] * 2)
+        kept = np.append(is_on, True)
 
         def measure(search: Search) -> Measurement:
             theta[is_on] = search.trial
             rows = self.slopes(theta, is_on)
-            matrix = (rows.T @ rows)[kept]
-            return Measurement(matrix[-1, -1], matrix, 0.0)
+            if not (loss := rows[:, -1] @ rows[:, -1]) < search.loss:
+                return Measurement(np.inf, search.matrix, 0.0)
+            rows = rows if is_on.all() else rows.compress(kept, axis=1)
+            return Measurement(loss, rows.T @ rows, 0.0)
 
         zeros = np.clip(0, *self.limits)
         lower = np.where(start.signs > 0, zeros, self.limits[0])[is_on]
