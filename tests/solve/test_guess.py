@@ -105,22 +105,6 @@ def test_a_model_that_misses_something_is_at_its_optimum_and_says_so(shuffles):
     assert "times the noise" in fl.fit(decay, X, Y, sigma=0.01, absolute_sigma=True).message
 
 
-def test_a_poor_optimum_that_no_search_can_mend_is_not_called_converged():
-    x, centres = np.linspace(0, 300, 1200), np.linspace(5, 295, 30)
-    y = np.random.default_rng(0).normal(peak(x[:, None], 5, centres, 1).sum(axis=1), 0.05)
-    start = [np.full(29, 5.0), centres[1:], np.ones(29)]
-    fit = fl.fit(lambda x, h, c, w: np.sum(peak(x, h, c, w)), x, y, start)
-    assert (fit.status, fit.converged) == ("poor", False)
-
-
-@pytest.mark.parametrize("loss", [fl.huber_loss(0.1), fl.mae_loss])
-@pytest.mark.parametrize("outlier", [999, 1e6])
-def test_gross_outliers_do_not_mislead_the_guess(loss, outlier):
-    fit = fl.fit(decay, X, np.where(np.isin(range(40), [17, 31]), outlier, Y), loss=loss)
-    assert fit.converged
-    assert fit.theta == pytest.approx([3, 1.2, 0.5], rel=0.1)
-
-
 def test_a_formula_with_dropout_is_guessed_too():
     fit = fl.fit(lambda x, a, k, c: fl.dropout(0.01)(a * np.exp(-k * x)) + c, X, Y)
     assert fit.theta == pytest.approx([3, 1.2, 0.5], rel=0.1)

@@ -44,7 +44,7 @@ def test_the_size_of_a_formula_does_not_change_its_method(count):
         (lambda x, u, v: u[x[0]] @ v[x[1]], [fl.unknown(30, 4)] * 2, "hidden layer"),
         (lambda x, w: np.sum(fl.dropout(0.1)(w * x)), None, "dropout"),
         (lambda x, h, c: peaks(x[0], h, c), [np.ones(1001)] * 2, "over 2,000"),
-        (lambda x, h, c: peaks(x[0], h, c), [fl.unknown(60)] * 2, "give a start"),
+        (lambda x, h, c: peaks(x[0], h, c), [fl.unknown(500)] * 2, "give a start"),
     ],
 )
 def test_a_network_is_trained_in_batches_and_the_plan_says_why(model, theta, reason):

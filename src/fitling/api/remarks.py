@@ -10,7 +10,8 @@ from fitling.graph.node import Array
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import DataProblem, Problem
 from fitling.models.readings import CHOSEN
-from fitling.report.text import counted, listed
+from fitling.report.text import counted, listed, to_its_error
+from fitling.solve.misfit import Misfit
 from fitling.solve.plan import UNUSED, Method
 from fitling.solve.solution import Solution, Status
 
@@ -38,11 +39,8 @@ ENDINGS = {
 
 def message_for(problem: Problem, solution: Solution, uncertainty: Uncertainty | None) -> str:
     said = [*_of_the_run(solution), *_of_theta(problem, solution, uncertainty)]
-    if misfit := solution.misfit:
-        said.append(
-            f"The residuals are {misfit**0.5:.3g} times the noise, so the curve misses something "
-            "in the data. The standard errors do not allow for that."
-        )
+    if solution.misfit and isinstance(problem, DataProblem):
+        said.append(_of_the_misfit(problem, solution.misfit))
     is_of_classes = isinstance(problem, DataProblem) and problem.loss.targets == "classes"
     if is_of_classes and solution.plan.method is Method.QUASI_NEWTON and solution.losses[0] < 1e-6:
         said.append("The classes are separable, so θ grows without bound: only its ratios count.")
@@ -74,6 +72,23 @@ def _of_the_run(solution: Solution) -> Iterator[str]:
         yield "The given start led to a poor fit, so Fitling searched for another."
 
 
+def _of_the_misfit(problem: DataProblem, misfit: Misfit) -> str:
+    def where(low: Array, high: Array) -> str:
+        if len(low) > 1:
+            return f"({', '.join(map(to_its_error, (low + high) / 2, high - low))})"
+        return " to ".join(to_its_error(end[0], high[0] - low[0]) for end in (low, high))
+
+    size = f"{(misfit.overall or misfit.places[0][2]) ** 0.5:.3g} times the noise"
+    places = [where(low, high) for low, high, _ in misfit.places]
+    if places:
+        name = problem.model.x_label if len(misfit.places[0][0]) == 1 else "x"
+        size += f"{', most of all' * bool(misfit.overall)} at {name} = {' and at '.join(places)}"
+    return (
+        f"The residuals are {size}, so the curve misses something in the data. "
+        "The standard errors do not allow for that."
+    )
+
+
 def _of_theta(
     problem: Problem, solution: Solution, uncertainty: Uncertainty | None
 ) -> Iterator[str]:
@@ -86,6 +101,8 @@ def _of_theta(
 
     if uncertainty and uncertainty.noise == np.inf:
         yield "With as many parameters as points, the standard errors are undetermined."
+    elif uncertainty and is_open and solution.status in (Status.POOR, Status.STUCK):
+        yield f"A term seems lost, and with it the effect of {named(uncertainty.undetermined)}."
     elif uncertainty and is_open and solution.status is not Status.ROUNDING:
         yield f"Undetermined: {named(uncertainty.undetermined)}. Other values fit just as well."
     for side, limit in zip(("lower", "upper"), problem.limits, strict=True):

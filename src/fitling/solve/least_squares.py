@@ -23,6 +23,8 @@ MOST_COMPILED_PARAMETERS = 40
 """Up to here the step is unrolled into the compiled loop. LAPACK is faster beyond."""
 PRECISION, BATCH_PRECISION = 1e-9, 1e-5
 """How near one fit, and each of a batch, goes to its optimum, in standard errors."""
+_CRAWL = 1e-6
+"""An optimum may lie at infinity, as when a peak outside the data grows ever taller and thinner."""
 _USUAL_STEPS = 12
 _MOST_STEPS, _MOST_QR_STEPS = 3000, 200
 _MOST_BATCH_STEPS, _MOST_BATCH_QR_STEPS = 300, 40
@@ -55,6 +57,7 @@ class LeastSquares:
         # If four are not enough for a linear model, the normal equations lack the digits.
         usual = 4 if self.residuals.is_linear and not (problem.bounds or problem.shared) else usual
         self.most_steps = usual if updates is None else updates + 1
+        self._crawl = _CRAWL * problem.loss.is_smooth
         self._trail: list[float] = []
         self._latest = np.empty(0)
 
@@ -107,7 +110,9 @@ class LeastSquares:
         problem, (lower, upper) = self.problem, self.problem.limits
         if pinned is not None:
             lower, upper = np.where(pinned, starts, lower), np.where(pinned, starts, upper)
-        first = Search(starts, lower, upper, self.tolerance(problem.points[groups]))
+        first = Search(
+            starts, lower, upper, self.tolerance(problem.points[groups]), crawl=self._crawl
+        )
         if problem.model.calls and self.is_single:
             # A refused step costs one call here, and an accepted one many, so the first is bold.
             first = first._replace(damping=1e-5, growth=10.0)
@@ -138,7 +143,7 @@ class LeastSquares:
         starts, lower, upper = np.broadcast_arrays(*first[:3])
         ends = []
         for k, tolerance in enumerate(np.broadcast_to(first.tolerance, len(starts))):
-            own = Search(starts[k], lower[k], upper[k], tolerance, first.damping)
+            own = Search(starts[k], lower[k], upper[k], tolerance, first.damping, crawl=self._crawl)
             end = self._in_python(own, spans[k], steps, by_qr=False, as_squares=as_squares)
             ends.append(marquardt.concluded(end, Lapack()))
         return Search(*map(np.array, zip(*ends, strict=True)))
@@ -180,7 +185,9 @@ class LeastSquares:
             steps = _MOST_QR_STEPS if self.is_single else _MOST_BATCH_QR_STEPS
             steps = steps if self.updates is None else self.most_steps - int(searches.steps[k]) + 1
             # Near an optimum these steps begin undamped: damping hides the directions they are for.
-            first = Search(thetas[k], *problem.limits, searches.tolerance[k], 1e-30, growth=1e4)
+            first = Search(
+                thetas[k], *problem.limits, searches.tolerance[k], 1e-30, 1e4, self._crawl
+            )
             search = self._in_python(first, problem.groups[k], steps, by_qr=True)
             thetas[k], losses[k] = marquardt.last_theta(search), search.loss
             factor, faintest = search.matrix[:, :-1], self.residuals.null_below
@@ -207,7 +214,8 @@ class LeastSquares:
 
         # Where no step helps, an optimum may lie at infinity along a faint direction. That will do
         # if the data cannot tell it from here, and the clear directions are settled.
-        is_at_a_limit = search.finished and is_within(1, 1e-6) and is_within(0.03, 1e-2)
+        room = max(self.problem.size / 4, 1) ** 0.5
+        is_at_a_limit = search.finished and is_within(room, 1e-6) and is_within(room / 10, 1e-2)
         # Reweighting can make a direction faint too, though the data see it well.
         has_arrived = is_within(0.01, 0) or (is_at_a_limit and self.problem.loss.is_squared)
         if not (has_arrived or (search.finished and not self.problem.loss.is_smooth)):

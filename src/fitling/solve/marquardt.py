@@ -14,9 +14,7 @@ import numpy as np
 from fitling.graph.traced import Tensor
 
 _MOST_IDLE_STEPS = 12
-_LONG_SEARCH, _CRAWL = 50, 1e-6
-"""After so many steps, one that gains only this share of the loss is idle. The optimum may lie at
-infinity, as when a peak outside the data grows ever taller and thinner."""
+_LONG_SEARCH = 50
 _LAST_STEP = 1e6
 """The most that the unmeasured last step may gain, in units of the tolerance."""
 _MOST_INFLATION = 1e7
@@ -42,6 +40,8 @@ class Search(NamedTuple):
     """Stop when all that is left to gain is less than this share of the loss."""
     damping: Tensor = 1e-3
     growth: Tensor = 4.0
+    crawl: Tensor = 0.0
+    """Late in a search, a step that gains only this share of the loss is idle."""
     theta: Tensor = 0.0
     loss: Tensor = np.inf
     matrix: Tensor = 0.0
@@ -170,7 +170,7 @@ def advanced(search: Search, measured: Measurement, algebra: Algebra, eps: float
     predicted = abs(algebra.fall(matrix, trial - theta))
 
     rounding = (2 * eps) ** 2 * (measured.y_squares + squares @ (theta * theta))
-    least = blur + np.where(search.steps > _LONG_SEARCH, _CRAWL * loss, 0)
+    least = blur + np.where(search.steps > _LONG_SEARCH, search.crawl * loss, 0)
     is_gaining = accepted & ((gain > least) | is_first)
     is_closing_in = accepted & (predicted < 0.9 * search.predicted)
     idle = np.where(is_gaining, 0, np.where(is_closing_in, search.idle, search.idle + 1))

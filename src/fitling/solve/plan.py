@@ -23,7 +23,7 @@ from fitling.solve.structure import has_hidden_layer, has_neurons, nonlinear_siz
 MOST_PARAMETERS = 2000
 """For least squares."""
 _MOST_IN_A_HANDFUL = 40
-_MOST_SEARCHED, _MOST_SEARCHED_IN_TERMS = 48, 400
+MOST_SEARCHED, _MOST_SEARCHED_IN_TERMS = 48, 400
 """Beyond this many nonlinear parameters, random candidates are hopeless, unless term by term."""
 _LEAST_ROWS_TO_HOLD_SOME_OUT, _MOST_HELD_OUT_ROWS = 200, 20_000
 
@@ -113,8 +113,8 @@ def _why_a_network(
 def _can_search(problem: Problem, given: Collection[Node], hardware: Hardware) -> bool:
     assert isinstance(problem, DataProblem)
     nonlinear = nonlinear_size(problem, but=given)
-    if not _MOST_SEARCHED < nonlinear <= _MOST_SEARCHED_IN_TERMS:
-        return nonlinear <= _MOST_SEARCHED
+    if not MOST_SEARCHED < nonlinear <= _MOST_SEARCHED_IN_TERMS:
+        return nonlinear <= MOST_SEARCHED
     return problem.is_regression and len(Terms.of(problem, hardware)) > 1
 
 
@@ -179,9 +179,7 @@ def _choose_start(
     else:
         plan.choices["start"] = "trained briefly" if by_squares else "random", why
     is_free = by_squares and not (request.optimizer or plan.updates)
-    plan.searches_again = is_free and 0 < nonlinear <= (
-        _MOST_SEARCHED_IN_TERMS if plan.guesses else _MOST_SEARCHED
-    )
+    plan.searches_again = is_free and 0 < nonlinear <= _MOST_SEARCHED_IN_TERMS
     if plan.searches_again and given:
         plan.choices["search"] = "if the fit is poor", "a start can lead to the wrong optimum"
     plan.is_scaled = not (by_squares or has_own_rate or request.tuning)

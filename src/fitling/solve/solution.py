@@ -10,6 +10,7 @@ import numpy as np
 
 from fitling.graph.node import Array
 from fitling.solve.curvature import Curvature
+from fitling.solve.misfit import Misfit
 from fitling.solve.plan import Plan
 
 
@@ -61,8 +62,7 @@ class Solution:
     """For a small model, θ at moments along the way."""
     plan: Plan = field(default_factory=Plan)
     curvature: Curvature | None = None
-    misfit: float = 0
-    """If residuals are far larger than the noise, the ratio of their variances."""
+    misfit: Misfit = field(default_factory=Misfit)
     rival: Array | None = None
     """Another curve's θ, which fits about as well."""
     twin: Array | None = None

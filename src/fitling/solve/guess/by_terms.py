@@ -16,6 +16,10 @@ from fitling.solve.guess.partial_sums import Bench, PartialSum, Tangent
 from fitling.solve.guess.terms import Family, Terms, are_alike
 from fitling.solve.runtime import Runtime
 
+_MOST_ATTEMPTS = 5
+_ALIKE = 1.15
+"""Two attempts whose losses are this near have found the same features, and confirm each other."""
+
 
 def term_by_term(
     problem: DataProblem,
@@ -31,15 +35,21 @@ def term_by_term(
         growth = Growth(problem, terms, runtime, budget)
         bench, is_free = growth.bench, np.isnan(given)
         bench.take_side(growth.background())
-        best = growth.filled(given) if near is None else PartialSum.whole(near)
-        best = growth.rearranged(best, is_free)
-        if not (bench.leftover(best).is_noise or budget.is_spent):
+        side, found = bench.side, list[PartialSum]()
+        for attempt in range(_MOST_ATTEMPTS):
             # If the terms' shape is not quite the data's, the optimum may have contrary ones.
-            bench.side = 0
-            other, best = growth.rearranged(growth.filled(given), is_free), bench.refitted(best, 0)
-            best = other if other.loss + bench.chance(other.loss) < best.loss else best
+            bench.side = side * (attempt % 3 == 0)
+            start = growth.filled(given) if near is None or attempt else PartialSum.whole(near)
+            found.append(growth.rearranged(start, is_free))
+            is_noise = bench.leftover(found[-1]).is_noise
+            found = [bench.refitted(one, 0) for one in found]
+            least = min(one.loss for one in found)
+            is_confirmed = is_noise or sum(one.loss < _ALIKE * least for one in found) > 1
+            if is_confirmed or budget.is_spent:
+                break
+        best = next(one for one in found if not one.loss > least + bench.chance(least))
         theta = tidied(bench, terms, best, np.isnan(known))
-    return Guess(theta, is_confirmed=bool(np.isfinite(best.loss)), engine=bench.engine)
+    return Guess(theta, is_confirmed=is_confirmed and least < np.inf, engine=bench.engine)
 
 
 def leaves_only_noise(problem: DataProblem, theta: Array, runtime: Runtime) -> bool:

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 
 import numpy as np
 
 from fitling.graph.node import Array
 from fitling.solve.guess.all_at_once import NowhereFinite
 from fitling.solve.guess.candidates import Draw, drawer
+from fitling.solve.guess.relay import RELAY_STEPS, Relay
 from fitling.solve.guess.single import guess
+from fitling.solve.guess.terms import Terms
 from fitling.solve.guess.tournament import Tournament
 from fitling.solve.guess.twins import align_twins
 from fitling.solve.least_squares import LeastSquares
+from fitling.solve.marquardt import Search
 from fitling.solve.misfit import FAR_LARGER, misfits, variations
 from fitling.solve.plan import Plan
 from fitling.solve.shared import Sharing
 from fitling.solve.solution import Solution, Status, is_converged
 
-_PILOTS, _SAMPLE = 3, 8
+_PILOTS, _SAMPLE, _VAIN_GUESSES = 3, 8, 2
+_TOO_MANY_AT_ONCE = 6
 _CANDIDATES_IN_A_ROUND, _MOST_TRIES, _FIRST_SUSPECTS = 300_000, 5, 32
 
 
@@ -31,8 +36,14 @@ def solve_groups(solver: LeastSquares, known: Array, plan: Plan) -> Solution:
     exchanges = [] if solver.residuals.is_linear else groups.align()
     if solver.problem.shared:
         return Sharing(solver).solve(groups.thetas, exchanges)
-    is_unchanged = np.array_equal(groups.searches.theta, groups.thetas)
-    solution = solver.finish(groups.searches if is_unchanged else solver.iterate(groups.thetas))
+    searches = groups.searches
+    is_open = ~searches.finished & (searches.steps < solver.most_steps)
+    if len(changed := np.flatnonzero(is_open | (searches.theta != groups.thetas).any(axis=1))):
+        for whole, part in zip(
+            searches, solver.iterate(groups.thetas[changed], changed), strict=True
+        ):
+            whole[changed] = part
+    solution = solver.finish(searches)
     solution.statuses[groups.is_poor & is_converged(solution.statuses)] = Status.POOR
     return solution
 
@@ -43,13 +54,19 @@ class _Groups:
         self.plan, self.count = plan, len(self.problem.groups)
         self.has_start = not np.isnan(known)[~self.problem.is_among(solver.residuals.linear)].any()
         self.rng = np.random.default_rng(self.runtime.seed)
-        pilots = self._pilots(known) if plan.guesses and not solver.residuals.is_linear else []
-        self.reference = (
-            pilots[0] if pilots else np.clip(np.nan_to_num(known), *self.problem.limits)
+        self.known = known
+        pilots = self._pilots() if plan.guesses and not solver.residuals.is_linear else {}
+        self.reference = next(
+            iter(pilots.values()), np.clip(np.nan_to_num(known), *self.problem.limits)
         )
-        starts = np.tile(pilots or self.reference, (self.count, 1, 1))
-        best = self._winners(np.arange(self.count), starts)[0] if pilots else starts[:, 0]
-        self.searches = solver.iterate(best)
+        best = np.tile(self.reference, (self.count, 1))
+        if pilots and self.relay:
+            best = self.relay.starts(next(iter(pilots)), self.reference)
+        elif pilots:
+            starts = np.tile(list(pilots.values()), (self.count, 1, 1))
+            best = self._winners(np.arange(self.count), starts)[0]
+        is_relayed = bool(pilots and self.relay)
+        self.searches = solver.iterate(best, steps=RELAY_STEPS if is_relayed else None)
         self.thetas, self.losses = self.searches.theta.copy(), self.searches.loss.copy()
         self.variations, self.misfits = variations(self.problem), np.zeros(self.count)
         self.is_unconfirmed = np.zeros(self.count, bool)
@@ -63,12 +80,22 @@ class _Groups:
         """Each group's loss as a share of its variation."""
         return np.where(self.variations > 0, np.minimum(self.losses / self.variations, 1e300), 0)
 
-    def _pilots(self, known: Array) -> list[Array]:
-        points, found = self.problem.points, list[Array]()
+    @functools.cached_property
+    def relay(self) -> Relay | None:
+        """If the model has too many terms for random starts."""
+        if np.sum(~self.problem.is_among(self.solver.residuals.linear)) < _TOO_MANY_AT_ONCE:
+            return None
+        largest = self.problem.group(int(np.argmax(self.problem.points)))
+        has_terms = len(Terms.of(largest, self.runtime.aside().hardware)) > 2
+        return Relay(self.solver, self.rng) if has_terms else None
+
+    def _pilots(self) -> dict[int, Array]:
+        """θ for a few groups."""
+        points, found = self.problem.points, dict[int, Array]()
         for k in self.rng.permutation(np.flatnonzero(points >= np.median(points)))[: 4 * _PILOTS]:
-            if len(found) < _PILOTS:
+            if len(found) < (1 if self.relay else _PILOTS):
                 with contextlib.suppress(NowhereFinite):  # The group's status will say so.
-                    found.append(guess(self.problem.group(k), known, self.runtime).theta)
+                    found[k] = guess(self.problem.group(k), self.known, self.runtime).theta
         return found
 
     def _winners(self, groups: Array, starts: Array) -> tuple[Array, Array]:
@@ -96,9 +123,15 @@ class _Groups:
         return np.flatnonzero(is_doubtful | ~self.searches.has_arrived | (not self.has_start))
 
     def search_again(self) -> None:
-        """Searches where the fit is doubtful, in growing rounds for as long as a round gains."""
-        if not len(pending := self._suspects()):
-            return
+        """Where the fit is doubtful."""
+        pending = self._suspects()
+        if len(pending) and self.relay:
+            self._hand_on(self.relay)
+        elif len(pending):
+            self._draw_again(pending)
+
+    def _draw_again(self, pending: Array) -> None:
+        """In growing rounds, for as long as a round gains."""
         draw, tries = drawer(self.problem, self.rng), np.zeros(self.count)
         size = _FIRST_SUSPECTS if self.has_start else self.count
         while len(pending):
@@ -116,6 +149,36 @@ class _Groups:
             has_gained = (self.losses[suspects] < 0.99 * before).any()
             if not has_gained and len(pending) >= len(suspects) / 4:
                 break
+
+    def _hand_on(self, relay: Relay) -> None:
+        """From like groups that fit well. When that stalls, a poor one gets a guess of its own."""
+        noises, vain_guesses = self.losses / self.problem.points, 0
+        self.is_unconfirmed = noises > relay.most_noise(noises)
+        is_odd = self.is_unconfirmed | (self.misfits > 0)
+        givers = np.flatnonzero(~is_odd)
+        while is_odd.any() and vain_guesses < _VAIN_GUESSES:
+            pending = np.flatnonzero(is_odd)
+            if len(givers):
+                sources = relay.nearest(pending, givers)[0]
+                givers = self._take(pending, relay.tried(pending, self.thetas[sources]))
+            elif len(poor := pending[self.misfits[pending] > 0]):
+                givers = self.rng.choice(poor, 1)
+                own = guess(
+                    self.problem.group(givers[0]), self.known, self.runtime, self.thetas[givers[0]]
+                )
+                vain_guesses += not len(self._take(givers, relay.tried(givers, own.theta[None])))
+            else:
+                break
+            is_odd[givers] = self.is_unconfirmed[givers] = False
+
+    def _take(self, groups: Array, found: Search) -> Array:
+        """Keeps the better θ for each. Returns the groups that have gained much, and fit well."""
+        before = self.losses[groups]
+        is_better = found.loss < before * (1 - 1e-3)
+        self.thetas[better := groups[is_better]] = found.theta[is_better]
+        self.losses[better] = found.loss[is_better]
+        self._examine(better)
+        return groups[(found.loss < 0.95 * before) & (self.misfits[groups] == 0)]
 
     def _search(self, suspects: Array, draw: Draw) -> None:
         """From mixtures of good fits and fresh draws. To reach an optimum again confirms it."""

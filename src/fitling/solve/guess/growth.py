@@ -19,7 +19,7 @@ from fitling.solve.runtime import Runtime
 
 _FAMILIES_AT_ONCE, _BACKGROUNDS = 3, 8
 _TRIAL_STEPS, _FURTHER_STEPS, _LAST_STEPS = 6, 5, 25
-_PATIENCE, _PATIENCE_WITH_NOISE = 6, 3
+_PATIENCE, _PATIENCE_WITH_NOISE = 5, 3
 """How many moves in a row may fail, if the residuals show a pattern and if they do not."""
 
 
@@ -79,12 +79,17 @@ class Growth:
         for family, places in self._vacancies(current):
             options += self._newcomers[family].fresh(current, places, tangent, leftover)
             options += self._newcomers[family].splits(current, places, tangent)
-        most = max(option.gain for option in options)
-        trials = [bench.refitted(o.start, _TRIAL_STEPS) for o in options if o.gain >= most / 5]
+        # With a term to spare, two peaks that overlap are likelier than one that fits the noise.
+        lucks = np.array([bench.chance(tangent.loss) * (not o.is_split) for o in options])
+        hopes = np.array([option.gain for option in options]) - lucks
+        tried = np.flatnonzero(hopes >= min(hopes.max(), hopes.max() / 5))
+        # While most terms are missing, a shared width would swell to cover for them.
+        held = [k for f in self.terms.families if current.has(f).mean() < 0.4 for k in f.shared]
+        trials = [bench.refitted(options[k].start, _TRIAL_STEPS, held) for k in tried]
         is_contrary = np.array([t.is_contrary.sum() > current.is_contrary.sum() for t in trials])
-        gains = tangent.loss - np.array([trial.loss for trial in trials])
+        gains = tangent.loss - np.array([trial.loss for trial in trials]) - lucks[tried]
         best = trials[np.argmax(bench.credited(gains, is_contrary, tangent.loss))]
-        best = bench.refitted(best, _FURTHER_STEPS)
+        best = bench.refitted(best, _FURTHER_STEPS, held)
         self._budget.note(best.loss)
         return best
 
@@ -117,7 +122,7 @@ class Growth:
                 trial = bench.refitted(trial, _LAST_STEPS)
             is_contrary = np.array(trial.is_contrary.sum() > current.is_contrary.sum())
             gain = bench.credited(np.array(current.loss - trial.loss), is_contrary, current.loss)
-            is_better = gain > current.loss * max(2 / bench.points, 1e-3)
+            is_better = gain > 0.75 * bench.chance(current.loss)
             current, failures = (trial, 0) if is_better else (current, failures + 1)
         return current
 

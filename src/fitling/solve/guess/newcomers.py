@@ -25,6 +25,7 @@ class Option(NamedTuple):
     """As the slopes foretell it."""
     merit: float
     """What it was chosen by."""
+    is_split: bool = False
 
 
 class _Tried(NamedTuple):
@@ -96,7 +97,7 @@ class Newcomers:
         share = -_SHARE_OF_A_SPLIT if is_opposite else _SHARE_OF_A_SPLIT
         theta[new], theta[old] = share * theta[old], (1 - share) * theta[old]
         theta[family.own[parents[best]]] -= share / (1 - share) * shifts[best]
-        return [option]
+        return [option._replace(is_split=True)]
 
     def _tried(self, current: PartialSum, places: Array, values: Array, tangent: Tangent) -> _Tried:
         family, slots = self._family, self._suited(places, values)

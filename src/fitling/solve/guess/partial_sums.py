@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -114,8 +115,9 @@ class Bench:
         self._use(is_used)
         return left
 
-    def refitted(self, start: PartialSum, steps: int) -> PartialSum:
-        is_on, theta = start.is_on, start.theta.copy()
+    def refitted(self, start: PartialSum, steps: int, held: Sequence[int] = ()) -> PartialSum:
+        is_on, theta = start.is_on.copy(), start.theta.copy()
+        is_on[list(held)] = False
         kept = np.append(is_on, True)
 
         def measure(search: Search) -> Measurement:

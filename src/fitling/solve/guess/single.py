@@ -18,11 +18,12 @@ from fitling.solve.guess.optima import Guess
 from fitling.solve.guess.terms import Terms
 from fitling.solve.guess.tournament import ALL_ROWS, Tournament
 from fitling.solve.least_squares import LeastSquares
-from fitling.solve.misfit import misfits
-from fitling.solve.plan import Plan
+from fitling.solve.misfit import misfit_of
+from fitling.solve.plan import MOST_SEARCHED, Plan
 from fitling.solve.runtime import Runtime
 from fitling.solve.solution import Solution, Status, is_converged
 
+_UNJUDGED = Status.INTERRUPTED, Status.NOT_FINITE
 _TOO_MANY_AT_ONCE, _MOST_TERMS_AT_ONCE = 4, 3
 """From this many nonlinear numbers a sum is guessed term by term, and past these terms only so."""
 
@@ -34,8 +35,10 @@ def solve_one(solver: LeastSquares, known: Array, plan: Plan) -> Solution:
     def solved(found: Guess) -> Solution:
         solution = solver.on_slopes_of(found.engine).solve(found.theta[None])
         solution = replace(solution, rival=found.rival, twin=found.twin)
-        if is_converged(solution.statuses)[0] and not plan.request.trusts_start:
-            solution.misfit = misfits(problem, solution.thetas, plan, runtime)[0]
+        if found.engine and solution.status is Status.ROUNDING and not _is_far_from_zero(problem):
+            solution.statuses[0] = Status.UNDETERMINED  # The data have no use for one of the terms.
+        if not (solution.status in _UNJUDGED or plan.updates or plan.request.trusts_start):
+            solution.misfit = misfit_of(problem, solution.thetas[0], plan, runtime)
         return solution
 
     found = Guess(known) if is_given.all() else guess(problem, known, runtime)
@@ -48,14 +51,20 @@ def solve_one(solver: LeastSquares, known: Array, plan: Plan) -> Solution:
         if other.losses[0] < loss * (1 - 1e-6) or (is_as_good and is_surer):
             solution = replace(other, left_the_start=True)
     is_convex = len(solver.residuals.linear) == len(problem.parameters)
-    if solution.misfit and not (is_confirmed or is_convex or plan.request.optimizer):
+    is_trusted = is_confirmed or is_convex or plan.request.optimizer
+    if solution.misfit and is_converged(solution.statuses)[0] and not is_trusted:
         solution.statuses[0] = Status.POOR
     return solution
 
 
+def _is_far_from_zero(problem: DataProblem) -> bool:
+    x = problem.model.points(problem.data.x)
+    return bool(np.any(abs(x).max(axis=0) > 100 * np.ptp(x, axis=0)))
+
+
 def _is_doubtful(problem: DataProblem, solution: Solution, plan: Plan) -> bool:
     if solution.status is not Status.CONVERGED or (curvature := solution.curvature) is None:
-        return solution.status not in (Status.INTERRUPTED, Status.NOT_FINITE)
+        return solution.status not in _UNJUDGED
     noise = curvature.norm[0] / max(curvature.freedom[0], 1) ** 0.5
     errors = noise * np.hypot.reduce(curvature.directions[0], initial=0)
     if solution.misfit or is_vague(solution.thetas[0], errors):
@@ -125,9 +134,11 @@ def _within(
         if leaves_only_noise(problem, drawn.theta, runtime):
             return drawn
     if not (terms := Terms.of(problem, runtime.hardware)):
+        if near is not None and unknown > MOST_SEARCHED:
+            return Guess(near)
         return drawn or all_at_once(problem, known, near, runtime, budget)
     grown = term_by_term(problem, terms, known, near, runtime, budget)
-    is_enough = not drawn and grown.is_confirmed and len(terms) > 1
+    is_enough = not drawn and len(terms) > 1
     if is_enough and (
         len(terms) > _MOST_TERMS_AT_ONCE or leaves_only_noise(problem, grown.theta, runtime)
     ):
