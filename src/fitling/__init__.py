@@ -36,6 +36,7 @@ from fitling.solve.optimizers import (
 if TYPE_CHECKING:
     from fitling.api.fits import Fits
     from fitling.api.many import fit_many
+    from fitling.api.peaks import fit_peaks
     from fitling.api.scipy_style import curve_fit
     from fitling.api.search import accuracy, search
     from fitling.forecasts.forecaster import Forecaster
@@ -73,6 +74,7 @@ __all__ = [
     "export",
     "fit",
     "fit_many",
+    "fit_peaks",
     "gradient",
     "hard_sigmoid",
     "huber_loss",
@@ -105,6 +107,7 @@ __all__ = [
 _LAZY = {
     "Fits": "api.fits",
     "fit_many": "api.many",
+    "fit_peaks": "api.peaks",
     "curve_fit": "api.scipy_style",
     "accuracy": "api.search",
     "search": "api.search",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,7 @@ from fitling.data.form import as_complex, as_pairs
 from fitling.errors import FitlingError
 from fitling.graph.node import Array
 from fitling.infer import bands
+from fitling.infer.peak_measures import MEASURES
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import DataProblem
 from fitling.models.model import Model
@@ -21,6 +22,9 @@ from fitling.models.predictor import Predictor
 from fitling.report import text
 from fitling.solve.plan import Plan
 from fitling.solve.solution import Status
+
+if TYPE_CHECKING:
+    import pandas
 
 _MOST_ELEMENTS_LISTED = 40
 Parameters = dict[str, float | Array]
@@ -138,7 +142,20 @@ class Findings:
         meanings = self._predictor.model.meanings if self._predictor else ()
         return "".join(f", with {m.name} in {m.measure}" for m in meanings if m.measure)
 
+    def table(self) -> pandas.DataFrame:
+        """A row for each peak that `fit_peaks` found, or else for each number in θ."""
+        import pandas
+
+        if "peaks" in self.about:
+            return pandas.DataFrame(self.about["peaks"])
+        shapes = {name: np.shape(values) for name, values in self.params.items()}
+        names = [element_name(name, k) for name, shape in shapes.items() for k in np.ndindex(shape)]
+        errors = np.hstack([*map(np.ravel, self.stderr.values())]) if self._uncertainty else np.nan
+        return pandas.DataFrame({"parameter": names, "value": self.vector, "stderr": errors})
+
     def parameter_table(self) -> list[list[str]]:
+        if "peaks" in self.about:
+            return _peak_table(self.about["peaks"])
         errors = self.stderr if self._uncertainty else {}
         rows = [["parameter", "value", "std. error"]]
         for name, values in self.params.items():
@@ -166,3 +183,14 @@ class Findings:
                 "absolute, Huber, quantile or Poisson loss; `plan` says how this fit was made."
             )
         return self._uncertainty
+
+
+def _peak_table(columns: Mapping[str, Array]) -> list[list[str]]:
+    rows = [["peak"], *([str(k + 1)] for k in range(len(columns["centre"])))]
+    for name in MEASURES:
+        rows[0] += [name, "±"]
+        for row, value, error in zip(
+            rows[1:], columns[name], columns[f"{name}_stderr"], strict=True
+        ):
+            row += [text.to_its_error(value, 10 * error), f"{error:.2g}"]
+    return rows

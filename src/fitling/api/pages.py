@@ -25,6 +25,7 @@ from fitling.solve.request import Request
 from fitling.solve.runtime import Runtime
 
 _HEADINGS = {
+    "peaks": "Each peak over the background",
     "curve": "The data and the fit",
     "terms": "The terms that add up to it",
     "residuals": "Residuals",

@@ -54,9 +54,11 @@ class Pictures:
             elif prediction.shape == y.shape[1:]:
                 is_complex = self.sample.model.form.is_complex and y[0].size == 2
                 found |= {"curve": self.parts} if is_complex and self.rows[0][0].size == 1 else {}
+                found |= {"peaks": self.peaks} if "peaks" in self.fit.about else {}
                 found |= {"curve": self.curve} if self.is_curve else {"actual": self.actual}
                 found |= {"residuals": self.residuals, "actual": self.actual}
-                found |= {"terms": self.terms} if self.is_curve and len(self.summands) > 1 else {}
+                has_terms = self.is_curve and "peaks" not in found and len(self.summands) > 1
+                found |= {"terms": self.terms} if has_terms else {}
         return found | {"loss": self.loss, "loss by update": lambda ax: self.loss(ax, "update")}
 
     @functools.cached_property
@@ -88,7 +90,11 @@ class Pictures:
 
     @property
     def grid(self) -> Array:
-        return np.linspace(self.rows[0].min(), self.rows[0].max(), _GRID_POINTS)
+        """As fine as the data are, and finer at a peak that was found."""
+        x, peaks = self.rows[0].ravel(), self.fit.about.get("peaks", {"centre": [], "fwhm": []})
+        near = np.outer(np.linspace(-2, 2, 41), peaks["fwhm"]) + peaks["centre"]
+        near = near[(near > x.min()) & (near < x.max())]
+        return np.union1d(np.linspace(x.min(), x.max(), max(_GRID_POINTS, len(x))), near)
 
     @functools.cached_property
     def line(self) -> tuple[Array, Findings, Array]:
@@ -127,6 +133,15 @@ class Pictures:
         stacked: Any = np.stack(self.summands)
         parts = Rowwise([predictor.model.x], [stacked.node], predictor.values, Hardware("numpy"))
         return plots.terms(self.curve(ax), self.grid, parts([predictor.rows_of(self.grid)[0]])[0].T)
+
+    def peaks(self, ax: Axes | None) -> Axes:
+        (along, fit, x), name = self.line, self.fit.about["amplitude"]
+        predictor, sizes = fit.known_predictor(), np.asarray(self.fit.params[name])
+        background, *each = (
+            Predictor(predictor.model, predictor.theta | {name: only}, Hardware("numpy"))(x)
+            for only in (0 * sizes, *np.diag(sizes))
+        )
+        return plots.peaks(self.curve(ax), along, np.ravel(background), map(np.ravel, each))
 
     def residuals(self, ax: Axes | None) -> Axes:
         (x, y), predicted = self.rows, self.predicted

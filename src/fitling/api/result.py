@@ -81,8 +81,8 @@ class Fit(Findings):
     def plot(self, kind: str | None = None, ax: Axes | None = None) -> Axes:
         """Draws on a Matplotlib axes, and returns it.
 
-        The kinds are "curve", "terms", "residuals", "actual", "confusion", "loss" (by epoch) and
-        "loss by update". By default it is the one that suits the model best.
+        The kinds are "curve", "peaks", "terms", "residuals", "actual", "confusion", "loss" (by
+        epoch) and "loss by update". By default it is the one that suits the model best.
         """
         from fitling.api.pictures import Pictures
 

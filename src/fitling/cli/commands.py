@@ -1,10 +1,12 @@
 """The commands and their options. The work of each is imported only when it runs."""
 
 import enum
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from fitling.cli import options as o
 from fitling.cli.options import option
@@ -19,6 +21,7 @@ app = typer.Typer(
 )
 
 _TABLE, _FORMULA, _SERIES = "For a network (the default)", "For a formula", "The series"
+_PEAKS = "For peaks (also --sigma, --absolute-sigma and --loss)"
 Target = Annotated[
     str,
     typer.Option(
@@ -38,7 +41,19 @@ class LossName(enum.StrEnum):
     POISSON = "poisson"
 
 
-@app.command()
+class _WithBarePeaks(TyperCommand):
+    """Typer has no option whose value may be left out."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        pairs = zip(args, [*args[1:], ""], strict=False)
+        whole = [
+            f"{a}=auto" if a == "--peaks" and not re.fullmatch(r"-?\d+|auto", b) else a
+            for a, b in pairs
+        ]
+        return super().parse_args(ctx, whole)
+
+
+@app.command(cls=_WithBarePeaks)
 def fit(
     data: o.Data,
     target: Target,
@@ -114,6 +129,20 @@ def fit(
     shared: Annotated[
         list[str] | None, option(_FORMULA, "With --by: a parameter that all groups share.", "NAME")
     ] = None,
+    peaks: Annotated[
+        str | None, option(_PEAKS, "Fit N peaks or, with no N, as many as the data support.", "[N]")
+    ] = None,
+    x: Annotated[
+        str | None, option(_PEAKS, "By default, the only other column.", "COLUMN", "--x")
+    ] = None,
+    shape: Annotated[
+        str | None,
+        option(_PEAKS, "gaussian (the default), lorentzian, voigt or pseudo_voigt.", "NAME"),
+    ] = None,
+    background: Annotated[
+        int | None,
+        option(_PEAKS, "The degree of the polynomial under them. By default 1.", "N", min=0),
+    ] = None,
     out: o.Out = None,
     report: o.Report = None,
     json: o.Json = False,
@@ -157,10 +186,14 @@ def fit(
         "cluster": cluster,
     }
     reading = o.file_options(header, encoding, skip, sheet, decimal, dates, category or ())
+    if peaks is None:
+        o.refuse_unused("without --peaks", x=x, shape=shape, background=background is not None)
     if is_conllu(data):
         from fitling.cli.tagging import fit_tagger
 
-        o.refuse_unused("to a CoNLL-U file", formula=formula, **for_tables, **for_formulas)
+        o.refuse_unused(
+            "to a CoNLL-U file", formula=formula, peaks=peaks, **for_tables, **for_formulas
+        )
         o.refuse_unused(
             "to a CoNLL-U file",
             header=header is not None,
@@ -170,6 +203,26 @@ def fit(
             dates=dates,
         )
         result = fit_tagger(data, target, test, encoding, epochs=epochs, seed=seed, **running)
+    elif peaks is not None:
+        from fitling.cli.curves import LOSSES
+        from fitling.cli.peaks import fit_spectrum
+
+        others = {
+            k: v for k, v in for_formulas.items() if k not in ("sigma", "absolute_sigma", "loss")
+        }
+        o.refuse_unused(
+            "to peaks", formula=formula, test=test, epochs=epochs, **for_tables, **others
+        )
+        running |= {
+            "loss": LOSSES[loss or "squared"],
+            "absolute_sigma": absolute_sigma,
+            "seed": seed,
+        }
+        running |= {
+            "shape": shape or "gaussian",
+            "background": 1 if background is None else background,
+        }
+        result = fit_spectrum(data, reading, target, x, sigma, peaks, **running)
     elif formula is None:
         from fitling.cli.tables import fit_table
         from fitling.tables.job import Roles

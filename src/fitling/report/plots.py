@@ -109,6 +109,16 @@ def terms(ax: Any, grid: Any, parts: Any) -> Any:
     return ax
 
 
+def peaks(ax: Any, grid: Any, background: Any, each: Any) -> Any:
+    """Adds the background, and each peak over it, to a picture of the curve."""
+    for k, curve in enumerate(each):
+        label = None if k else "peaks"
+        ax.fill_between(grid, background, curve, color=SECOND, alpha=0.3, lw=0.8, label=label)
+    ax.plot(grid, background, color="0.3", linewidth=1, linestyle="--", label="background")
+    ax.legend(frameon=False)
+    return ax
+
+
 def residuals(ax: Any, x: Any, errors: Any, x_name: str) -> Any:
     ax = axes(ax, x_name, "actual − predicted")
     _dots(ax, x, errors)

@@ -75,6 +75,8 @@ class Bench:
         self.limits, self._has_waves = problem.limits, has_waves(problem)
         self.side = 1
         """Whether terms are expected to rise above the background, or with -1 to dip below it."""
+        self.contrary_credit = 0.25
+        """The share of its gain that counts, for a term on the other side."""
         self.grid = Grid(problem.model.points(problem.data.x))
         self._dice = np.random.default_rng(runtime.seed).random(problem.rows)
         share = 1 if problem.rows <= _MOST_ROWS else _ROWS_AT_RANDOM / problem.rows
@@ -98,7 +100,9 @@ class Bench:
 
     def credited(self, gains: Array, is_contrary: Array, loss: float) -> Array:
         """A contrary term can mend any wrong shape, so it must gain far more than another."""
-        return np.where(is_contrary, np.minimum(gains / 4, gains) - self.chance(loss), gains)
+        return np.where(
+            is_contrary, np.minimum(self.contrary_credit * gains, gains) - self.chance(loss), gains
+        )
 
     def leftover(self, current: PartialSum) -> Leftover:
         """This may add rows, so that losses from before it no longer compare."""
