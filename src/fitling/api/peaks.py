@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +27,7 @@ from fitling.models.model import Model, Recipe
 from fitling.models.parameters import unknown
 from fitling.models.peak_shapes import Function, PeakShape
 from fitling.models.readings import Readings
+from fitling.report.text import listed
 from fitling.solve.guess.counting import supported_terms
 from fitling.solve.optimizers import levenberg_marquardt
 
@@ -102,14 +104,28 @@ def fit_peaks(
     result = fit(model, x, y, theta, **settings)
     if (np.diff((table := _table(peak, result, data.x))["centre"]) < 0).any():
         order = np.argsort(table["centre"])
-        theta = result.params | {name: np.take(result.params[name], order) for name in peak.names}
+        theta = {name: np.asarray(values) for name, values in result.params.items()}
+        theta |= {name: theta[name][order] for name in peak.names}
         settings["bounds"][peak.amplitude] = [side[order] for side in sides]
         table = _table(peak, result := fit(model, x, y, theta, **settings), data.x)
     result.about |= {"peaks": table, "amplitude": peak.amplitude}
+    result.message = "\n".join([result.message, *_doubts(table)])
     why = "you gave the count" if count else "one more gains no more than noise would"
     result.plan.choices["method"] = "Levenberg-Marquardt", "the model is a sum of peaks"
     result.plan.choices["start"] = f"{found} peaks, found one by one", why
     return result
+
+
+def _doubts(table: dict[str, Array]) -> Iterator[str]:
+    numbers, fwhm = np.arange(1, len(table["centre"]) + 1).astype(str), abs(table["fwhm"])
+    if (is_vague := ~(table["height_stderr"] < abs(table["height"]) / 2)).any():
+        yield f"The data do not establish the height of peak {listed(numbers[is_vague].tolist())}."
+    is_stacked = np.diff(table["centre"]) < 0.25 * np.maximum(fwhm[1:], fwhm[:-1])
+    if is_stacked.any():
+        named = listed(
+            numbers[np.append(is_stacked, False) | np.append(False, is_stacked)].tolist()
+        )
+        yield f"Peaks {named} lie on top of others. Another shape or background may need fewer."
 
 
 def _spectrum(x: ArrayLike, y: ArrayLike, weights: Any, sigma: Any) -> Data:
@@ -147,7 +163,7 @@ def _found(
 
     def attempt(traced: Model) -> tuple[dict[str, Array], Array]:
         problem = constraints.problem_of(traced, loss, points.data_for(traced), start)
-        vector, is_used = supported_terms(problem, suited(runtime, traced), wants_all)
+        vector, is_used = supported_terms(problem, room, suited(runtime, traced), wants_all)
         theta = dict(zip(shapes, problem.unflattened(vector), strict=True))
         return theta | {name: theta[name][is_used] for name in peak.names}, vector
 
@@ -166,7 +182,7 @@ def _table(peak: PeakShape, result: Fit, x: Array) -> dict[str, Array]:
             for values, own in zip(theta.T, places, strict=True)
         ]
     values, errors = np.transpose(rows, (1, 2, 0))
-    table = {}
+    table: dict[str, Any] = {}
     for name, value, error in zip(MEASURES, values, errors, strict=True):
         if peak.is_ours and name in peak.names:
             value, error = result.params[name], result.stderr[name]

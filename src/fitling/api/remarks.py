@@ -105,6 +105,9 @@ def _of_theta(
         yield f"A term seems lost, and with it the effect of {named(uncertainty.undetermined)}."
     elif uncertainty and is_open and solution.status is not Status.ROUNDING:
         yield f"Undetermined: {named(uncertainty.undetermined)}. Other values fit just as well."
+    if solution.spare is not None:
+        name = problem.element_names()[solution.spare]
+        yield f"The data may not need so many terms: the others could stand in for that of {name}."
     for side, limit in zip(("lower", "upper"), problem.limits, strict=True):
         if problem.bounds and (is_active := np.isclose(theta, limit, rtol=1e-15, atol=0)).any():
             yield f"At the {side} bound: {named(is_active)}."

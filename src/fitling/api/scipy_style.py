@@ -30,7 +30,7 @@ from fitling.models.parameters import Start, Unknown, parameters_of
 from fitling.models.readings import Readings
 from fitling.models.subject import Subject
 from fitling.report.progress import progress_bar
-from fitling.solve.least_squares import residuals_of
+from fitling.solve.called import residuals_of
 from fitling.solve.marquardt import Search
 from fitling.solve.path import solve
 from fitling.solve.plan import MOST_PARAMETERS, TooFewPoints

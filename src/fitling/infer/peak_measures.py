@@ -37,7 +37,8 @@ def _measures(curve: Curve, x: Array) -> Array:
         best = int(np.clip(np.argmax(abs(curve(places))), 1, len(places) - 2))
         places = np.linspace(places[best - 1], places[best + 1], 65)
     height = curve(centre := places[32:33])[0]
-    fwhm = sum(_half_way(lambda d, s=s: curve(centre + s * d) / height, span) for s in (-1, 1))
+    fwhm = _half_way(lambda d: curve(centre - d) / height, span)
+    fwhm += _half_way(lambda d: curve(centre + d) / height, span)
     # The tangent brings a Lorentzian's tails within reach of a few nodes. A cusp has its own end.
     nodes, weights = _gauss_legendre()
     angles = np.pi / 4 * (nodes + 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,6 @@ import numpy as np
 from fitling.errors import FitlingError, suggest
 from fitling.graph.node import Array
 from fitling.graph.traced import Tensor
-from fitling.models import line_shapes
 from fitling.models.calls import quietly
 from fitling.models.parameters import Unknown, parameters_of
 
@@ -27,8 +27,9 @@ def lorentzian(x: Tensor, height: Tensor, centre: Tensor, width: Tensor) -> Tens
 
 
 def voigt(x: Tensor, height: Tensor, centre: Tensor, width: Tensor, gamma: Tensor) -> Tensor:
-    top = line_shapes.voigt(centre, centre, width, gamma)
-    return height / top * line_shapes.voigt(x, centre, width, gamma)
+    from scipy.special import voigt_profile
+
+    return height / voigt_profile(0.0, width, gamma) * voigt_profile(x - centre, width, gamma)
 
 
 def pseudo_voigt(x: Tensor, height: Tensor, centre: Tensor, width: Tensor, share: Tensor) -> Tensor:
@@ -63,6 +64,7 @@ class PeakShape:
         if "height" in names:
             raise FitlingError("The shape has a height, but twice that does not double the peak.")
 
+        @functools.wraps(shape, updated=())
         def scaled(x: Tensor, height: Tensor, *others: Tensor) -> Tensor:
             return height * shape(x, *others)
 
@@ -73,6 +75,7 @@ class PeakShape:
         peak, is_ours, size = self.function, self.is_ours, len(self.names)
         middle, half = sum(ends) / 2, (ends[1] - ends[0]) / 2
 
+        @functools.wraps(peak, updated=())  # So that tracing reaches into a user's shape.
         def peaks(x: Tensor, *theta: Tensor) -> Tensor:
             total = 0.0
             for power in range(-1 if degree is None else degree, -1, -1):

@@ -11,9 +11,9 @@ import numpy as np
 
 from fitling.graph.node import Array
 from fitling.losses.problem import DataProblem
-from fitling.solve.guess.leftover import Grid
 from fitling.solve.plan import Plan
 from fitling.solve.runtime import Runtime
+from fitling.solve.survey.leftover import Grid
 
 FAR_LARGER = 2.0
 """In variance: more of the residuals is pattern than is noise."""

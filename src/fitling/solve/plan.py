@@ -15,10 +15,10 @@ from fitling.errors import FitlingError
 from fitling.graph.node import Node
 from fitling.losses.problem import DataProblem, Problem
 from fitling.report import text
-from fitling.solve.guess.terms import Terms
 from fitling.solve.optimizers import LBFGS, LevenbergMarquardt, Optimizer
 from fitling.solve.request import Request, Tuning
 from fitling.solve.structure import has_hidden_layer, has_neurons, nonlinear_size
+from fitling.solve.survey.terms import Terms
 
 MOST_PARAMETERS = 2000
 """For least squares."""

@@ -67,6 +67,8 @@ class Solution:
     """Another curve's θ, which fits about as well."""
     twin: Array | None = None
     """Another θ that gives the very same curve."""
+    spare: int | None = None
+    """The position in θ of the amplitude of a term that the others could do without."""
     left_the_start: bool = False
     """Whether the given start led astray, and a search did better."""
     kept_the_start: bool = False

@@ -11,10 +11,10 @@ from fitling.errors import FitlingError
 from fitling.graph.node import Array
 from fitling.losses.problem import DataProblem
 from fitling.solve.guess.budget import Budget
-from fitling.solve.guess.candidates import Draw, drawer, echoes, neighbours
 from fitling.solve.guess.optima import Guess, distinct, plainest
 from fitling.solve.guess.tournament import ALL_ROWS, Tournament
 from fitling.solve.runtime import Runtime
+from fitling.solve.survey.candidates import Draw, drawer, echoes, neighbours
 
 _MOST_ROWS, _ROWS_FOR_FINALISTS = 512, 50_000
 _LEAST_CANDIDATES, _MOST_CANDIDATES = 1000, 12_000

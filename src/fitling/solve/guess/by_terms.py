@@ -8,15 +8,19 @@ from fitling.engines.blas import one_blas_thread
 from fitling.graph.node import Array
 from fitling.losses.problem import DataProblem
 from fitling.solve.guess.budget import Budget
-from fitling.solve.guess.candidates import has_waves
 from fitling.solve.guess.growth import Growth
-from fitling.solve.guess.leftover import Grid, Leftover
 from fitling.solve.guess.optima import Guess
 from fitling.solve.guess.partial_sums import Bench, PartialSum, Tangent
-from fitling.solve.guess.terms import Family, Terms, are_alike
 from fitling.solve.runtime import Runtime
+from fitling.solve.survey.candidates import has_waves
+from fitling.solve.survey.leftover import Grid, Leftover
+from fitling.solve.survey.terms import Family, Terms, are_alike
 
-_MOST_ATTEMPTS = 5
+_SIDES = 1, 0, -1, 0, 1
+"""For each attempt: on the likelier side of zero, on either, or on the other. If the terms' shape is
+not quite the data's, the optimum has some on each; and dips that saturate look like peaks."""
+_MUCH = 0.03
+"""Of y's variation. With this much unexplained, each side gets its attempt."""
 _ALIKE = 1.15
 """Two attempts whose losses are this near have found the same features, and confirm each other."""
 
@@ -34,22 +38,28 @@ def term_by_term(
     with one_blas_thread():
         growth = Growth(problem, terms, runtime, budget)
         bench, is_free = growth.bench, np.isnan(given)
-        bench.take_side(growth.background())
-        side, found = bench.side, list[PartialSum]()
-        for attempt in range(_MOST_ATTEMPTS):
-            # If the terms' shape is not quite the data's, the optimum may have contrary ones.
-            bench.side = side * (attempt % 3 == 0)
+        bench.take_side(background := growth.background())
+        likelier, found = bench.side, list[PartialSum]()
+        for attempt, side in enumerate(_SIDES):
+            bench.side = side * likelier
             start = growth.filled(given) if near is None or attempt else PartialSum.whole(near)
             found.append(growth.rearranged(start, is_free))
             is_noise = bench.leftover(found[-1]).is_noise
             found = [bench.refitted(one, 0) for one in found]
             least = min(one.loss for one in found)
-            is_confirmed = is_noise or sum(one.loss < _ALIKE * least for one in found) > 1
+            is_confirmed = is_noise or (
+                sum(one.loss < _ALIKE * least for one in found) > 1
+                and (attempt >= 2 or least < _MUCH * bench.refitted(background, 0).loss)
+            )
             if is_confirmed or budget.is_spent:
                 break
         best = next(one for one in found if not one.loss > least + bench.chance(least))
         theta = tidied(bench, terms, best, np.isnan(known))
-    return Guess(theta, is_confirmed=is_confirmed and least < np.inf, engine=bench.engine)
+        worth, family, k = growth.by_worth(best.at(theta))[0]
+    spare = int(family.amplitudes[k, 0]) if worth < bench.chance(least) else None
+    return Guess(
+        theta, is_confirmed=is_confirmed and least < np.inf, engine=bench.engine, spare=spare
+    )
 
 
 def leaves_only_noise(problem: DataProblem, theta: Array, runtime: Runtime) -> bool:
@@ -62,26 +72,35 @@ def leaves_only_noise(problem: DataProblem, theta: Array, runtime: Runtime) -> b
 
 def tidied(bench: Bench, terms: Terms, whole: PartialSum, is_free: Array) -> Array:
     """The same curve, with few minus signs, phases within a turn, and terms in order."""
-    theta = whole.theta
+    theta, tangent = whole.theta, Tangent(bench, whole)
+    telling = {family: _most_telling(family, whole, tangent) for family in terms.families}
     for family in terms.families:
         for numbers in (*family.own.T, *family.shared[:, None]):
             theta = _rewritten(bench, family, theta, numbers, abs(theta[numbers]))
+        for other in family.own.T:
+            # A wave's frequency changes sign together with its phase.
+            pair = np.array([family.own[:, telling[family]], other])
+            flipped = np.where(theta[pair[0]] < 0, -theta[pair], theta[pair])
+            theta = _rewritten(bench, family, theta, pair, flipped)
+        for numbers in family.own.T:
             theta = _rewritten(bench, family, theta, numbers, _in_a_turn(theta[numbers]))
             is_negative = (theta[family.amplitudes] < 0).all(axis=1)
-            if len(numbers) == len(family):
-                opposite = np.where(is_negative, _in_a_turn(theta[numbers] + np.pi), theta[numbers])
-                theta = _rewritten(bench, family, theta, numbers, opposite)
-    tangent = Tangent(bench, whole.at(theta))
+            opposite = np.where(is_negative, _in_a_turn(theta[numbers] + np.pi), theta[numbers])
+            theta = _rewritten(bench, family, theta, numbers, opposite)
     for family in terms.families:
         is_loose = is_free[family.numbers].all(axis=1) & whole.has(family)
-        if is_loose.sum() > 1:
-            own, reach = theta[family.own[is_loose]], tangent.reach(family)[is_loose]
-            # A position or a frequency tells terms apart better than a width does.
-            telling = np.argmax(np.nan_to_num(np.median(abs(own) / reach, axis=0)))
-            numbers, ordered = family.numbers[is_loose], theta.copy()
-            ordered[numbers] = theta[numbers[np.argsort(own[:, telling])]]
-            theta = ordered if np.array_equal(np.clip(ordered, *bench.limits), ordered) else theta
+        numbers, ordered = family.numbers[is_loose], theta.copy()
+        ordered[numbers] = theta[numbers[np.argsort(theta[family.own[is_loose, telling[family]]])]]
+        theta = ordered if np.array_equal(np.clip(ordered, *bench.limits), ordered) else theta
     return theta
+
+
+def _most_telling(family: Family, whole: PartialSum, tangent: Tangent) -> int:
+    """Which of their own numbers tells the terms apart best: a position, and not a width."""
+    if not (has := whole.has(family)).any():
+        return 0
+    sizes = abs(whole.theta[family.own]) / tangent.reach(family)
+    return int(np.argmax(np.nan_to_num(np.median(sizes[has], axis=0))))
 
 
 def _in_a_turn(angles: Array) -> Array:

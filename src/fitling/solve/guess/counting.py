@@ -15,8 +15,8 @@ from fitling.solve.guess.budget import Budget
 from fitling.solve.guess.by_terms import tidied
 from fitling.solve.guess.growth import Growth
 from fitling.solve.guess.partial_sums import PartialSum
-from fitling.solve.guess.terms import Terms
 from fitling.solve.runtime import Runtime
+from fitling.solve.survey.terms import Terms
 
 _MARGIN = 1.6
 """Times what a term gains from noise alone."""
@@ -24,20 +24,22 @@ _NOISE_WINDOW, _MOST_ROUNDS, _MOST_CORRELATION = 41, 3, 0.9
 
 
 @np.errstate(all="ignore")
-def supported_terms(problem: DataProblem, runtime: Runtime, wants_all: bool) -> tuple[Array, Array]:
-    """θ for a sum of like terms, all of one sign, and which of the terms it uses.
+def supported_terms(
+    problem: DataProblem, count: int, runtime: Runtime, wants_all: bool
+) -> tuple[Array, Array]:
+    """θ for a sum of `count` like terms, and which of the terms it uses.
 
     The rows must be in order of x.
     """
     if not wants_all and problem.data.sigma is None and problem.loss.targets != "counts":
         problem = problem.on(replace(problem.data, sigma=_local_noise(problem.data)))
     terms = Terms.of(problem, runtime.hardware)
-    if len(terms.families) != 1:
+    if len(terms.families) != 1 or len(terms) != count:
         raise FitlingError("The shape gives no finite peak, for any values that were tried.")
     unknown, budget = np.full(problem.size, np.nan), Budget(problem, runtime, is_limited=False)
     with one_blas_thread():
         growth = Growth(problem, terms, runtime, budget)
-        growth.bench.contrary_credit = 0
+        growth.bench.lets_terms_cancel = False
         growth.bench.take_side(current := growth.background())
         if wants_all:
             current = growth.rearranged(growth.filled(unknown), np.isnan(unknown))
@@ -52,10 +54,15 @@ def _local_noise(data: Data) -> Array:
     """Counts are noisier on top of a peak, and that noise must not be taken for more peaks."""
     if len(data) < 2 * _NOISE_WINDOW or data.weights is not None:
         return np.ones(len(data))
-    squares = np.pad(np.diff(data.y, 4) ** 2, 2 + _NOISE_WINDOW // 2, mode="reflect")
-    local = np.convolve(squares, np.ones(_NOISE_WINDOW) / _NOISE_WINDOW, "valid")
-    usual = max(np.median(local), 1e-4 * local.mean())
-    return np.sqrt(np.maximum(local / (1.5 * usual), 1)) if usual else np.ones(len(data))
+    wiggles, levels = (
+        np.convolve(data.y, taps, "valid") for taps in ([1, -4, 6, -4, 1], [1, 4, 6, 4, 1])
+    )
+    # Points at a like level have a like noise, wherever they are.
+    order, local = np.argsort(levels), np.empty(len(levels))
+    squares = np.pad(wiggles[order] ** 2, _NOISE_WINDOW // 2, mode="reflect")
+    local[order] = np.convolve(squares, np.ones(_NOISE_WINDOW) / _NOISE_WINDOW, "valid")
+    usual = max(1.5 * np.quantile(local, 0.25), 1e-4 * local.mean())
+    return np.sqrt(np.maximum(np.pad(local, 2, mode="edge") / (usual or 1), 1))
 
 
 class _Counter:

@@ -9,10 +9,8 @@ import numpy as np
 
 from fitling.graph.node import Array
 from fitling.solve.guess.all_at_once import NowhereFinite
-from fitling.solve.guess.candidates import Draw, drawer
 from fitling.solve.guess.relay import RELAY_STEPS, Relay
 from fitling.solve.guess.single import guess
-from fitling.solve.guess.terms import Terms
 from fitling.solve.guess.tournament import Tournament
 from fitling.solve.guess.twins import align_twins
 from fitling.solve.least_squares import LeastSquares
@@ -21,6 +19,8 @@ from fitling.solve.misfit import FAR_LARGER, misfits, variations
 from fitling.solve.plan import Plan
 from fitling.solve.shared import Sharing
 from fitling.solve.solution import Solution, Status, is_converged
+from fitling.solve.survey.candidates import Draw, drawer
+from fitling.solve.survey.terms import Terms
 
 _PILOTS, _SAMPLE, _VAIN_GUESSES = 3, 8, 2
 _TOO_MANY_AT_ONCE = 6

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,16 +12,17 @@ from fitling.engines.cancellation import check_cancelled
 from fitling.graph.node import Array
 from fitling.losses.problem import DataProblem
 from fitling.solve.guess.budget import Budget
-from fitling.solve.guess.candidates import drawer
 from fitling.solve.guess.newcomers import Newcomers, Option
 from fitling.solve.guess.partial_sums import Bench, PartialSum, Tangent
-from fitling.solve.guess.terms import Family, Terms
 from fitling.solve.runtime import Runtime
+from fitling.solve.survey.candidates import drawer
+from fitling.solve.survey.terms import Family, Terms
 
-_FAMILIES_AT_ONCE, _BACKGROUNDS = 3, 8
+_FAMILIES_AT_ONCE, _BACKGROUNDS, _EXCHANGES = 3, 8, 3
 _TRIAL_STEPS, _FURTHER_STEPS, _LAST_STEPS = 6, 5, 25
 _PATIENCE, _PATIENCE_WITH_NOISE = 5, 3
 """How many moves in a row may fail, if the residuals show a pattern and if they do not."""
+Place = tuple[Family, int]
 
 
 class Growth:
@@ -70,13 +72,15 @@ class Growth:
         starts = [empty, *(empty.at(np.where(is_drawn, draw, empty.theta)) for draw in draws)]
         return min((self.bench.refitted(s, _TRIAL_STEPS) for s in starts), key=lambda s: s.loss)
 
-    def grown(self, current: PartialSum, seen_from: PartialSum | None = None) -> PartialSum:
+    def grown(
+        self, current: PartialSum, seen_from: PartialSum | None = None, only: Family | None = None
+    ) -> PartialSum:
         """With one more term, where the residuals call for it: its own, or another sum's."""
         check_cancelled()
         bench, options = self.bench, list[Option]()
         leftover = bench.leftover(seen_from or current)
         tangent = Tangent(bench, seen_from or current)
-        for family, places in self._vacancies(current):
+        for family, places in self._vacancies(current, [only] if only else self.terms.families):
             options += self._newcomers[family].fresh(current, places, tangent, leftover)
             options += self._newcomers[family].splits(current, places, tangent)
         # With a term to spare, two peaks that overlap are likelier than one that fits the noise.
@@ -93,10 +97,12 @@ class Growth:
         self._budget.note(best.loss)
         return best
 
-    def _vacancies(self, current: PartialSum) -> Iterator[tuple[Family, Array]]:
+    def _vacancies(
+        self, current: PartialSum, families: list[Family]
+    ) -> Iterator[tuple[Family, Array]]:
         """Terms that have a given value come first, so that no other takes their place."""
         is_given = np.equal(*self.bench.limits)
-        vacant = [(f, np.flatnonzero(~current.has(f))) for f in self.terms.families]
+        vacant = [(f, np.flatnonzero(~current.has(f))) for f in families]
         given = [(f, places[is_given[f.numbers[places]].any(axis=1)]) for f, places in vacant]
         vacant = [pair for pair in given if len(pair[1])] or [p for p in vacant if len(p[1])]
         return (vacant[k] for k in self._rng.permutation(len(vacant))[:_FAMILIES_AT_ONCE])
@@ -114,9 +120,13 @@ class Growth:
         for _ in range(4 * len(self.terms) + 2 * _PATIENCE):
             patience = _PATIENCE_WITH_NOISE if bench.leftover(current).is_noise else _PATIENCE
             weakest = [(f, k) for _, f, k in self.by_worth(current) if is_movable[f.own[k]].all()]
-            if failures >= patience or self._budget.is_spent or not weakest:
+            pairs = self._strained_pairs(current, is_movable)
+            if failures >= patience + len(pairs) or self._budget.is_spent or not weakest:
                 break
-            trial = self._moved(current, weakest, failures)
+            if failures < patience:
+                trial = self._moved(current, weakest, failures)
+            else:
+                trial = self._exchanged(current, pairs[failures - patience])
             current = bench.refitted(current, 0)
             if trial.loss < 1.02 * current.loss:
                 trial = bench.refitted(trial, _LAST_STEPS)
@@ -126,9 +136,25 @@ class Growth:
             current, failures = (trial, 0) if is_better else (current, failures + 1)
         return current
 
-    def _moved(
-        self, current: PartialSum, weakest: list[tuple[Family, int]], failures: int
-    ) -> PartialSum:
+    def _strained_pairs(self, current: PartialSum, is_movable: Array) -> list[tuple[Place, ...]]:
+        """Of terms of two forms, each of which may be where the other belongs."""
+        if len(self.terms.families) < 2:
+            return []
+        tangent = Tangent(self.bench, current)
+        strains = {
+            (f, k): tangent.strains(f)[k] for f, k in self.terms if is_movable[f.own[k]].all()
+        }
+        pairs = [(a, b) for a, b in itertools.combinations(strains, 2) if a[0] is not b[0]]
+        return sorted(pairs, key=lambda pair: -min(map(strains.__getitem__, pair)))[:_EXCHANGES]
+
+    def _exchanged(self, current: PartialSum, pair: tuple[Place, ...]) -> PartialSum:
+        """The first term's place is offered to the second's form alone."""
+        trial = self.grown(
+            current.without(*pair[0]).without(*pair[1]), current.without(*pair[0]), pair[1][0]
+        )
+        return self.grown(trial)
+
+    def _moved(self, current: PartialSum, weakest: list[Place], failures: int) -> PartialSum:
         """A weak term goes where it is needed most. Every other time, any other term goes too."""
         trial = current.without(*weakest[failures // 2 % len(weakest)])
         if failures % 2:

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fitling.graph.node import Array
-from fitling.solve.guess.leftover import Leftover
 from fitling.solve.guess.partial_sums import Bench, PartialSum, Tangent
 from fitling.solve.guess.proposals import Proposals
-from fitling.solve.guess.terms import Family
+from fitling.solve.survey.leftover import Leftover
+from fitling.solve.survey.terms import Family
 
 _CANDIDATES_FOR_EACH_NUMBER, _MOST_ROUNDS = 16, 6
 _GOOD_ENOUGH = 0.5
 """A candidate's merit, beside that of the bump or the wave that stands out most."""
-_SHARE_OF_A_SPLIT = 0.35
+_SHARE_OF_A_SPLIT, _APART = 0.35, 0.1
 
 
 class Option(NamedTuple):
@@ -110,6 +110,8 @@ class Newcomers:
         sides = np.nan_to_num(np.trunc(1.1 * shapes.sum(axis=2) / areas))
         signs *= abs(sides) * (shapes.shape[1] == 1)
         is_contrary = (signs * sides * self._bench.side < 0).any(axis=1)
+        if not self._bench.lets_terms_cancel:
+            gains *= ~(is_contrary & (tangent.overlaps(family, shapes[:, 0]) > _APART))
         gains = np.maximum(self._bench.credited(gains, is_contrary, tangent.loss), 0)
 
         def start(k: int) -> PartialSum:

@@ -25,6 +25,8 @@ class Guess:
     """Other values that give the very same curve."""
     is_confirmed: bool = False
     """Whether several independent starts led here, which suggests that no better optimum hides."""
+    spare: int | None = None
+    """The position in θ of the amplitude of a term that the others could do without."""
     engine: str | None = None
     """If the search took the slopes row by row, the engine that is now ready to."""
 

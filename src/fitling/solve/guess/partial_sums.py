@@ -12,11 +12,11 @@ from fitling.losses.loss import l2_loss
 from fitling.losses.problem import DataProblem
 from fitling.solve import marquardt
 from fitling.solve.called import residuals_of
-from fitling.solve.guess.candidates import has_waves
-from fitling.solve.guess.leftover import Grid, Leftover
-from fitling.solve.guess.terms import USES_FOR_EACH_NUMBER, Family
 from fitling.solve.marquardt import Lapack, Measurement, Search
 from fitling.solve.runtime import Runtime
+from fitling.solve.survey.candidates import has_waves
+from fitling.solve.survey.leftover import Grid, Leftover
+from fitling.solve.survey.terms import USES_FOR_EACH_NUMBER, Family
 
 _MOST_ROWS, _ROWS_AT_RANDOM, _ROWS_IN_A_BUMP, _BUMPS_KEPT = 6000, 2500, 100, 4
 _STIFFNESS = 1e-6
@@ -44,8 +44,8 @@ class PartialSum:
         return self.is_on[family.amplitudes[:, 0]]
 
     def at(self, theta: Array, loss: float = np.inf) -> PartialSum:
-        arrays = theta, self.is_on, self.signs, self.is_contrary
-        return PartialSum(*(array.copy() for array in arrays), loss)  # type: ignore[arg-type]
+        is_on, signs, is_contrary = self.is_on.copy(), self.signs.copy(), self.is_contrary.copy()
+        return PartialSum(theta.copy(), is_on, signs, is_contrary, loss)
 
     def with_term(self, family: Family, k: int, values: Array) -> PartialSum:
         """The values are the term's own, then those that the family shares."""
@@ -65,18 +65,21 @@ class Bench:
     """Measures partial sums by squared errors, on few rows, among them all that stand out."""
 
     def __init__(self, problem: DataProblem, runtime: Runtime) -> None:
-        if problem.loss.targets == "counts":
-            sigma = np.sqrt(np.maximum(problem.data.y, 1.0))
-            problem = problem.on(replace(problem.data, sigma=sigma))
-        self.problem = problem if problem.loss.is_squared else problem.with_loss(l2_loss)
+        is_counted = problem.loss.targets == "counts"
+        problem = problem if problem.loss.is_squared else problem.with_loss(l2_loss)
+        if is_counted:
+            problem = problem.on(
+                replace(problem.data, sigma=np.sqrt(np.maximum(problem.data.y, 1.0)))
+            )
+        self.problem = problem
         self._residuals, self._hardware = residuals_of(self.problem), runtime.hardware
         uses = USES_FOR_EACH_NUMBER * problem.size
         self.engine = self._residuals.engine_for(runtime.hardware, problem.rows, uses)
         self.limits, self._has_waves = problem.limits, has_waves(problem)
         self.side = 1
         """Whether terms are expected to rise above the background, or with -1 to dip below it."""
-        self.contrary_credit = 0.25
-        """The share of its gain that counts, for a term on the other side."""
+        self.lets_terms_cancel = True
+        """Whether a term on the other side may overlap one that is in place."""
         self.grid = Grid(problem.model.points(problem.data.x))
         self._dice = np.random.default_rng(runtime.seed).random(problem.rows)
         share = 1 if problem.rows <= _MOST_ROWS else _ROWS_AT_RANDOM / problem.rows
@@ -100,9 +103,7 @@ class Bench:
 
     def credited(self, gains: Array, is_contrary: Array, loss: float) -> Array:
         """A contrary term can mend any wrong shape, so it must gain far more than another."""
-        return np.where(
-            is_contrary, np.minimum(self.contrary_credit * gains, gains) - self.chance(loss), gains
-        )
+        return np.where(is_contrary, np.minimum(gains / 4, gains) - self.chance(loss), gains)
 
     def leftover(self, current: PartialSum) -> Leftover:
         """This may add rows, so that losses from before it no longer compare."""
@@ -181,6 +182,15 @@ class Tangent:
         alone = np.linalg.inv(self._inverse[np.ix_(numbers, numbers)])
         sizes = self.theta[amplitudes] * self.lengths[amplitudes]
         return float(sizes @ alone[: len(sizes), : len(sizes)] @ sizes)
+
+    def overlaps(self, family: Family, shapes: Array) -> Array:
+        """Each shape's greatest cosine with one of the family's terms."""
+        cosines = shapes @ self._columns[:, family.amplitudes[:, 0]]
+        return abs(cosines).max(axis=1) / np.linalg.norm(shapes, axis=1)
+
+    def strains(self, family: Family) -> Array:
+        """The mean squared residual under each term."""
+        return self._residuals**2 @ self._columns[:, family.amplitudes[:, 0]] ** 2
 
     def reach(self, family: Family) -> Array:
         """For each of each term's own numbers, the change that would make it another term."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from fitling.graph.node import Array
-from fitling.solve.guess.leftover import Leftover
+from fitling.solve.survey.leftover import Leftover
 
 _TEACHERS = 4
 _DOUBT = 0.1
@@ -70,7 +70,7 @@ class Proposals:
         if left.waves is not None:
             menu.append((3, rng.uniform(-np.pi, np.pi, shape)))
             known = left.waves.frequencies
-            wave = self._by_strength(left.waves.strengths, count) if len(known) else []
+            wave = self._by_strength(left.waves.strengths, count) if len(known) else None
             for column in (known[wave] if len(known) else 1 / widths).T[..., None]:
                 menu += [(2, column), (0.5, -column), (2, column / 2 / np.pi)]
                 menu += [(0.5, -column / 2 / np.pi), (1, 2 * np.pi / column)]

@@ -13,15 +13,15 @@ from fitling.solve.called import CalledResiduals, residuals_of
 from fitling.solve.guess.all_at_once import all_at_once, few_rows
 from fitling.solve.guess.budget import Budget
 from fitling.solve.guess.by_terms import leaves_only_noise, term_by_term
-from fitling.solve.guess.candidates import drawer
 from fitling.solve.guess.optima import Guess
-from fitling.solve.guess.terms import Terms
 from fitling.solve.guess.tournament import ALL_ROWS, Tournament
 from fitling.solve.least_squares import LeastSquares
 from fitling.solve.misfit import misfit_of
 from fitling.solve.plan import MOST_SEARCHED, Plan
 from fitling.solve.runtime import Runtime
 from fitling.solve.solution import Solution, Status, is_converged
+from fitling.solve.survey.candidates import drawer
+from fitling.solve.survey.terms import Terms
 
 _UNJUDGED = Status.INTERRUPTED, Status.NOT_FINITE
 _TOO_MANY_AT_ONCE, _MOST_TERMS_AT_ONCE = 4, 3
@@ -34,7 +34,7 @@ def solve_one(solver: LeastSquares, known: Array, plan: Plan) -> Solution:
 
     def solved(found: Guess) -> Solution:
         solution = solver.on_slopes_of(found.engine).solve(found.theta[None])
-        solution = replace(solution, rival=found.rival, twin=found.twin)
+        solution = replace(solution, rival=found.rival, twin=found.twin, spare=found.spare)
         if found.engine and solution.status is Status.ROUNDING and not _is_far_from_zero(problem):
             solution.statuses[0] = Status.UNDETERMINED  # The data have no use for one of the terms.
         if not (solution.status in _UNJUDGED or plan.updates or plan.request.trusts_start):

@@ -16,8 +16,8 @@ from fitling.graph.node import Array
 from fitling.losses.loss import l2_loss
 from fitling.losses.problem import DataProblem
 from fitling.solve.called import residuals_of
-from fitling.solve.guess.candidates import drawer
 from fitling.solve.residuals import Slopes
+from fitling.solve.survey.candidates import drawer
 
 USES_FOR_EACH_NUMBER = 20
 """About how often a guess term by term takes the slopes."""
@@ -66,15 +66,19 @@ class Terms:
         size_of_y = abs(sample.data.y * np.sqrt(sample.data.precisions)).max() or 1
         draws = drawer(problem, np.random.default_rng(0))(_MOST_DRAWS)
         draws[::2] = np.clip(abs(draws[::2]), *problem.limits)
-        probe = _Probe(slopes, _lively(slopes, draws, size_of_y))
+        probe = _Probe(slopes, _lively(slopes, draws, size_of_y, problem.limits))
         return Terms(probe.families(), probe.theta, probe.is_linear)
 
 
-def _lively(slopes: Slopes, draws: Array, size_of_y: float) -> Array:
+def _lively(slopes: Slopes, draws: Array, size_of_y: float, limits: tuple[Array, Array]) -> Array:
     """A θ at which every number has a visible effect. Those that lack one are drawn again."""
     theta, is_dead, is_finite = draws[0], np.ones(draws.shape[1], bool), False
-    for fresh in draws:
-        rows = slopes(trial := np.where(is_dead, fresh, theta), True)
+    for attempt, fresh in enumerate(draws):
+        if attempt % 3 == 2:
+            # A value that suits one term may suit the next, which is a few places on.
+            shift = (attempt // 3 % 6 + 1) * (-1) ** (attempt // 18)
+            fresh = np.where(np.roll(is_dead, shift), fresh, np.roll(theta, shift) * 1.001)
+        rows = slopes(trial := np.where(is_dead, np.clip(fresh, *limits), theta), True)
         sizes = abs(rows).max(axis=0) / size_of_y
         if is_finite and not np.isfinite(sizes[-1]):
             continue

@@ -57,7 +57,7 @@ class Grid:
 
     def _boxes(self, values: Array) -> list[Array]:
         """Sums over boxes of 2, 4, 8... cells a side, each half covering the next."""
-        sums, found = _binned(self._cells, values, self._shape), []
+        sums, found = _binned(self._cells, values, self._shape), list[Array]()
         while not found or sums[0].size > 1:
             for axis in range(1, sums.ndim):
                 ahead = np.moveaxis(sums, axis, 0)

@@ -10,8 +10,8 @@ from fitling.graph.calls import call
 from fitling.graph.node import Array, in_order
 from fitling.graph.transcendental import cos, sin
 from fitling.losses.problem import DataProblem
-from fitling.solve.guess.leftover import Grid
 from fitling.solve.magnitudes import Magnitudes
+from fitling.solve.survey.leftover import Grid
 
 Draw = Callable[[int], Array]
 _STRONGEST_WAVES = 4
