@@ -94,7 +94,9 @@ def one_map(drift):
     y = rng.normal(clean := five_peaks(x, *np.array(theta)[..., None]), 0.02)
     starts = np.transpose(theta) * rng.normal(1, 0.003, (len(y), 16))
     some = list(zip(y[::20], starts[::20], strict=True))
-    loop = 20 * seconds(lambda: [scipy.optimize.curve_fit(five_peaks, x, *one) for one in some])
+    loop = 20 * seconds(
+        lambda: [scipy.optimize.curve_fit(five_peaks, x, *one, maxfev=10**5) for one in some]
+    )
     (_, cold), (fits, warm) = (
         timed(lambda: fl.fit_many(five_peaks, x, y, [fl.unknown()] * 16)) for _ in range(2)
     )

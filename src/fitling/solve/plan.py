@@ -115,7 +115,7 @@ def _can_search(problem: Problem, given: Collection[Node], hardware: Hardware) -
     nonlinear = nonlinear_size(problem, but=given)
     if not MOST_SEARCHED < nonlinear <= _MOST_SEARCHED_IN_TERMS:
         return nonlinear <= MOST_SEARCHED
-    return problem.is_regression and len(Terms.of(problem, hardware)) > 1
+    return problem.is_regression and Terms.of(problem, hardware).is_a_sum
 
 
 def _method(problem: Problem, request: Request, network: str | None) -> tuple[Method, str]:

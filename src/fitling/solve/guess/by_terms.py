@@ -16,11 +16,9 @@ from fitling.solve.survey.candidates import has_waves
 from fitling.solve.survey.leftover import Grid, Leftover
 from fitling.solve.survey.terms import Family, Terms, are_alike
 
-_SIDES = 1, 0, -1, 0, 1
-"""For each attempt: on the likelier side of zero, on either, or on the other. If the terms' shape is
-not quite the data's, the optimum has some on each; and dips that saturate look like peaks."""
+_MOST_ATTEMPTS = 5
 _MUCH = 0.03
-"""Of y's variation. With this much unexplained, each side gets its attempt."""
+"""Of y's variation, to leave unexplained."""
 _ALIKE = 1.15
 """Two attempts whose losses are this near have found the same features, and confirm each other."""
 
@@ -39,18 +37,19 @@ def term_by_term(
         growth = Growth(problem, terms, runtime, budget)
         bench, is_free = growth.bench, np.isnan(given)
         bench.take_side(background := growth.background())
-        likelier, found = bench.side, list[PartialSum]()
-        for attempt, side in enumerate(_SIDES):
-            bench.side = side * likelier
+        likelier, found, is_far = bench.side, list[PartialSum](), False
+        for attempt in range(_MOST_ATTEMPTS):
+            # If the terms' shape is not quite the data's, the optimum has some on each side of
+            # zero. If much is left, the likelier side may be wrong: deep dips look like peaks.
+            bench.side = likelier if attempt == 0 else -likelier if attempt == 2 and is_far else 0
             start = growth.filled(given) if near is None or attempt else PartialSum.whole(near)
             found.append(growth.rearranged(start, is_free))
             is_noise = bench.leftover(found[-1]).is_noise
             found = [bench.refitted(one, 0) for one in found]
             least = min(one.loss for one in found)
-            is_confirmed = is_noise or (
-                sum(one.loss < _ALIKE * least for one in found) > 1
-                and (attempt >= 2 or least < _MUCH * bench.refitted(background, 0).loss)
-            )
+            is_far = least > _MUCH * bench.refitted(background, 0).loss
+            is_repeated = sum(one.loss < _ALIKE * least for one in found) > 1
+            is_confirmed = is_noise or (is_repeated and (attempt >= 2 or not is_far))
             if is_confirmed or budget.is_spent:
                 break
         best = next(one for one in found if not one.loss > least + bench.chance(least))

@@ -136,7 +136,7 @@ class Growth:
             current, failures = (trial, 0) if is_better else (current, failures + 1)
         return current
 
-    def _strained_pairs(self, current: PartialSum, is_movable: Array) -> list[tuple[Place, ...]]:
+    def _strained_pairs(self, current: PartialSum, is_movable: Array) -> list[tuple[Place, Place]]:
         """Of terms of two forms, each of which may be where the other belongs."""
         if len(self.terms.families) < 2:
             return []

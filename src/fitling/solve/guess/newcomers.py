@@ -49,6 +49,7 @@ class Newcomers:
         self._family, self._bench, self._stock, self._rng = family, bench, stock, rng
         self._numbers = np.hstack([family.own, np.tile(family.shared, (len(family), 1))])
         self._proposals = Proposals(stock[:, self._numbers[0]], rng)
+        self._has_learnt = False
 
     def fresh(
         self, current: PartialSum, places: Array, tangent: Tangent, leftover: Leftover
@@ -71,8 +72,9 @@ class Newcomers:
             self._proposals.learn(merits.max(axis=0))
             strong.append(tried.option(tried.gains))
             sharp.append(tried.option(merits[1]))
-            if not is_first and (leftover.is_noise or merits.max() > _GOOD_ENOUGH):
+            if self._has_learnt and (leftover.is_noise or merits.max() > _GOOD_ENOUGH):
                 break
+        self._has_learnt = True
         strong, sharp = (sorted(some, key=lambda o: -o.merit) for some in (strong, sharp))
         if not is_first:
             return strong[:1]

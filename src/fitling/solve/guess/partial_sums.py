@@ -16,9 +16,10 @@ from fitling.solve.marquardt import Lapack, Measurement, Search
 from fitling.solve.runtime import Runtime
 from fitling.solve.survey.candidates import has_waves
 from fitling.solve.survey.leftover import Grid, Leftover
-from fitling.solve.survey.terms import USES_FOR_EACH_NUMBER, Family
+from fitling.solve.survey.terms import Family
 
 _MOST_ROWS, _ROWS_AT_RANDOM, _ROWS_IN_A_BUMP, _BUMPS_KEPT = 6000, 2500, 100, 4
+_USES, _USES_FOR_EACH_NUMBER = 400, 20
 _STIFFNESS = 1e-6
 """The other terms are held a little, since their slopes do not reach as far as they promise."""
 
@@ -73,7 +74,7 @@ class Bench:
             )
         self.problem = problem
         self._residuals, self._hardware = residuals_of(self.problem), runtime.hardware
-        uses = USES_FOR_EACH_NUMBER * problem.size
+        uses = _USES + _USES_FOR_EACH_NUMBER * problem.size
         self.engine = self._residuals.engine_for(runtime.hardware, problem.rows, uses)
         self.limits, self._has_waves = problem.limits, has_waves(problem)
         self.side = 1

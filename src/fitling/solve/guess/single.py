@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -128,20 +129,24 @@ def _within(
         if np.isfinite(losses).all():
             return Guess(thetas[0, 0])
 
+    terms = functools.cache(lambda: Terms.of(problem, runtime.hardware))
     drawn = None
-    if unknown < _TOO_MANY_AT_ONCE:
-        drawn = all_at_once(problem, known, near, runtime, budget)
-        if leaves_only_noise(problem, drawn.theta, runtime):
-            return drawn
-    if not (terms := Terms.of(problem, runtime.hardware)):
+    if unknown < _TOO_MANY_AT_ONCE or not terms().is_a_sum:
         if near is not None and unknown > MOST_SEARCHED:
             return Guess(near)
-        return drawn or all_at_once(problem, known, near, runtime, budget)
-    grown = term_by_term(problem, terms, known, near, runtime, budget)
-    is_enough = not drawn and len(terms) > 1
-    if is_enough and (
-        len(terms) > _MOST_TERMS_AT_ONCE or leaves_only_noise(problem, grown.theta, runtime)
+        drawn = all_at_once(problem, known, near, runtime, budget)
+        is_sure = drawn.is_confirmed and few_rows(problem, 0).rows == problem.rows
+        if (
+            leaves_only_noise(problem, drawn.theta, runtime)
+            or not terms()
+            or (is_sure and not terms().is_a_sum)
+        ):
+            return drawn
+    grown = term_by_term(problem, terms(), known, near, runtime, budget)
+    if not drawn and (
+        len(terms()) > _MOST_TERMS_AT_ONCE or leaves_only_noise(problem, grown.theta, runtime)
     ):
         return grown
-    drawn = drawn or all_at_once(problem, known, near, runtime, budget)
-    return _better(problem, runtime, drawn, grown)
+    return _better(
+        problem, runtime, drawn or all_at_once(problem, known, near, runtime, budget), grown
+    )

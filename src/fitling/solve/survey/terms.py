@@ -19,8 +19,8 @@ from fitling.solve.called import residuals_of
 from fitling.solve.residuals import Slopes
 from fitling.solve.survey.candidates import drawer
 
-USES_FOR_EACH_NUMBER = 20
-"""About how often a guess term by term takes the slopes."""
+_USES_FOR_EACH_NUMBER = 20
+"""At the least, with the search that follows and uses the same code."""
 _ROWS_PROBED, _MOST_DRAWS = 128, 100
 
 
@@ -55,13 +55,21 @@ class Terms:
     def __iter__(self) -> Iterator[tuple[Family, int]]:
         return ((family, k) for family in self.families for k in range(len(family)))
 
+    @property
+    def is_a_sum(self) -> bool:
+        """Of several terms. A resistor that shorts its capacitor only looks like an amplitude."""
+        return (
+            sum(len(f) for f in self.families if len(f) > 1 or self.is_linear[f.amplitudes].all())
+            > 1
+        )
+
     @staticmethod
     @np.errstate(all="ignore")
     def of(problem: DataProblem, hardware: Hardware) -> Terms:
         squares = problem if problem.loss.is_squared else problem.with_loss(l2_loss)
         sample = squares.sample(_ROWS_PROBED)
         residuals = residuals_of(sample)
-        engine = residuals.engine_for(hardware, problem.rows, USES_FOR_EACH_NUMBER * problem.size)
+        engine = residuals.engine_for(hardware, problem.rows, _USES_FOR_EACH_NUMBER * problem.size)
         slopes = residuals.slopes_on(replace(hardware, engine=engine), sample.arrays)
         size_of_y = abs(sample.data.y * np.sqrt(sample.data.precisions)).max() or 1
         draws = drawer(problem, np.random.default_rng(0))(_MOST_DRAWS)
