@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import signal
 
 import pytest
@@ -18,3 +19,12 @@ def vector_width(request, monkeypatch):
             features = narrow.features.replace("+avx512", "-avx512").replace("+avx10", "-avx10")
             narrow = dataclasses.replace(narrow, features=features)
         monkeypatch.setattr(target, "host", lambda: narrow)
+
+
+@pytest.fixture
+def attentive():
+    """Python drops a Ctrl-C that lands in a collector's callback, and JAX installs one."""
+    callbacks = gc.callbacks.copy()
+    gc.callbacks.clear()
+    yield
+    gc.callbacks.extend(callbacks)

@@ -10,6 +10,7 @@ from curves import GRID, decay, line
 
 import fitling as fl
 
+pytestmark = pytest.mark.usefixtures("attentive")
 TABLE, FOR_EVER = {"x": GRID}, 10**7
 
 

@@ -138,7 +138,5 @@ def test_users_text_stays_text_in_a_browser(tmp_path):
     )
 
     assert "script" not in shown.tags
-    assert (
-        shown.tags.count("img") == (tmp_path / "page.html").read_text().count('<img src="data:') > 2
-    )
+    assert shown.tags.count("img") == (tmp_path / "page.html").read_text().count(";base64,") > 2
     assert NASTY + "2" in shown.text

@@ -150,7 +150,7 @@ def test_training_stops_once_validation_gets_no_better():
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_ctrl_c_keeps_the_theta_reached(engine):
+def test_ctrl_c_keeps_the_theta_reached(engine, attentive):
     settings = {"optimizer": fl.sgd(0.01), "batch_size": 1, "engine": engine}
     x = np.linspace(0, 1, 5000)
     fl.fit(line, x, 2 * x + 1, [0, 0], updates=1, **settings)

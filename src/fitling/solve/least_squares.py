@@ -23,8 +23,9 @@ MOST_COMPILED_PARAMETERS = 40
 """Up to here the step is unrolled into the compiled loop. LAPACK is faster beyond."""
 PRECISION, BATCH_PRECISION = 1e-9, 1e-5
 """How near one fit, and each of a batch, goes to its optimum, in standard errors."""
-_CRAWL = 1e-6
-"""An optimum may lie at infinity, as when a peak outside the data grows ever taller and thinner."""
+_CRAWL, _FEW_PARAMETERS = 1e-6, 10
+"""In a long sum the optimum often lies at infinity, as when a peak outside the data grows ever
+taller and thinner. With few parameters a crawl is cheap, and more often leads somewhere."""
 _USUAL_STEPS = 12
 _MOST_STEPS, _MOST_QR_STEPS = 3000, 200
 _MOST_BATCH_STEPS, _MOST_BATCH_QR_STEPS = 300, 40
@@ -57,7 +58,7 @@ class LeastSquares:
         # If four are not enough for a linear model, the normal equations lack the digits.
         usual = 4 if self.residuals.is_linear and not (problem.bounds or problem.shared) else usual
         self.most_steps = usual if updates is None else updates + 1
-        self._crawl = _CRAWL * problem.loss.is_smooth
+        self._crawl = _CRAWL * (problem.loss.is_smooth and problem.size > _FEW_PARAMETERS)
         self._trail: list[float] = []
         self._latest = np.empty(0)
 
