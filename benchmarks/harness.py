@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+os.environ["FITLING_CACHE"] = ""  # A cold time includes compiling.
 CORES = sorted(os.sched_getaffinity(0))
 
 

@@ -24,7 +24,7 @@ def peak_flops():
 
     from fitling.engines.native.arithmetic import emit_primitive
     from fitling.engines.native.code import POINTER, Code
-    from fitling.engines.native.jit import Library
+    from fitling.engines.native.jit import Library, object_code
     from fitling.engines.native.target import host
     from fitling.graph.elementwise import multiply_add
     from fitling.graph.node import FLOAT32
@@ -42,7 +42,10 @@ def peak_flops():
         )
         for place, end in zip(places, ends, strict=True):
             code.write(place, end, FLOAT32)
-    library, memory = Library(module, host()), (ctypes.c_float * (lanes * chains))()
+    library, memory = (
+        Library(object_code(module, host()), [], host()),
+        (ctypes.c_float * (lanes * chains))(),
+    )
     return (
         2
         * lanes

@@ -10,6 +10,13 @@ from fitling.engines.native import target
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FITLING_CACHE", str(tmp_path_factory.mktemp("compiled")))
+        yield
+
+
 @pytest.fixture(params=[None, 32, 16], ids=["host", "256-bit", "128-bit"])
 def vector_width(request, monkeypatch):
     """Runs a test with the host's vectors, and with narrower ones."""

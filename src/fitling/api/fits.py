@@ -13,13 +13,15 @@ from numpy.typing import ArrayLike
 from fitling.api.remarks import ENDINGS
 from fitling.api.result import Fit
 from fitling.data.examples import check_indexes, column_names
-from fitling.data.form import rows_among
+from fitling.data.form import as_complex, as_pairs, rows_among
 from fitling.data.groups import groups_of, members_of
+from fitling.engines.rowwise import by_group
 from fitling.errors import FitlingError, suggest
 from fitling.files import model_file
 from fitling.files.atomic import PathLike
 from fitling.files.records import Record, checked
 from fitling.graph.node import Array
+from fitling.graph.views import spread
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import DataProblem
 from fitling.models.backed_predictor import predictor_for
@@ -104,14 +106,17 @@ class Fits:
     def __iter__(self) -> Iterator[Fit]:
         return (self[group] for group in self.groups)
 
-    def __getitem__(self, group: Hashable) -> Fit:
+    def _position(self, group: Hashable) -> int:
         if hasattr(group, "isoformat") and group not in self._positions:
             group = str(group)  # A saved file holds dates as text.
         if group not in self._positions:
             raise NoSuchGroup(
                 f"There is no group {group!r}. {suggest(str(group), map(str, self.groups))}"
             )
-        k, predictor = self._positions[group], self._template.known_predictor()
+        return self._positions[group]
+
+    def __getitem__(self, group: Hashable) -> Fit:
+        k, predictor = self._position(group), self._template.known_predictor()
         values = {name: np.asarray(column[k]) for name, column in self.params.items()}
         return replace(
             self._template,
@@ -143,23 +148,56 @@ class Fits:
 
     def predict(self, x: ArrayLike, by: ArrayLike | Hashable | None = None) -> Array:
         """Every group's curve at x or, with `by`, each row of x by its own group's curve."""
-        if by is None:
+        predictor = self._template.known_predictor()
+        model, form = predictor.model, predictor.model.form
+        if by is None and model.whole:
             return np.array([fit.predict(x) for fit in self])
+        if by is None:
+            (rows, is_single), everyone = predictor.rows_of(x), np.arange(len(self))
+            tiled = np.concatenate([rows] * len(self))
+            curves = self._outputs(tiled, everyone, np.full(len(self), len(rows)))
+            curves = curves.reshape(len(self), *[len(rows)] * (not is_single), *model.output.shape)
+            return np.array([form.y_of(curve, x) for curve in curves])
         if isinstance(by, str) and by not in self._positions and by in (column_names(x) or ()):
             by = x[by]  # type: ignore[index,call-overload]
         check_indexes({"x": x, "by": by})
-        predictor = self._template.known_predictor()
         rows = predictor.rows_of(x)[0]
         groups, codes = groups_of(by if np.ndim(by) else [by] * len(rows))  # type: ignore[arg-type]
         if len(codes) != len(rows):
             raise FitlingError(f"x has {len(rows)} rows, but by has {len(codes)}.")
-        form, members = predictor.model.form, members_of(codes)
-        shape = predictor.model.output.shape[: -1 if form.is_complex else None]
+        shape = model.output.shape[: -1 if form.is_complex else None]
         predictions = np.full((len(rows), *shape), np.nan, complex if form.is_complex else float)
-        for group, own in zip(groups, members, strict=False):
-            its = rows_among(x, own) if predictor.model.whole else rows[own]
-            predictions[own] = self[group].predict(rows[own].T if form.columns else its)
+        if model.whole:
+            for group, own in zip(groups, members_of(codes), strict=False):
+                predictions[own] = self[group].predict(
+                    rows[own].T if form.columns else rows_among(x, own)
+                )
+        elif len(rows):
+            order, positions = np.argsort(codes, kind="stable"), [*map(self._position, groups)]
+            outputs = self._outputs(rows[order], np.array(positions), np.bincount(codes))
+            predictions[order] = as_complex(outputs) if form.is_complex else outputs
         return predictions
+
+    def _outputs(self, rows: Array, positions: Array, counts: Array) -> Array:
+        """The graph's, for so many rows of each of these groups, which lie end to end."""
+        model, hardware = self.model, self._template.known_predictor().hardware
+        spans = np.column_stack([np.cumsum(counts) - counts, counts])[counts > 0]
+        positions = positions[counts > 0]
+        if not len(spans):
+            return np.empty((0, *model.output.shape))
+        theta = {node: self.params[name][positions] for name, node in model.parameters.items()}
+        (outputs,) = by_group([spread(model.output)], {model.x: rows}, theta, spans, hardware)
+        # Where the graph gives NaN, a group's own fit may still get a number from the function.
+        has_gap = np.logical_or.reduceat(
+            np.isnan(outputs).reshape(len(rows), -1).any(axis=1), spans[:, 0]
+        )
+        for k in np.flatnonzero(has_gap & np.isfinite(self.loss[positions]) & bool(model.function)):
+            own, fit = slice(spans[k, 0], spans[k].sum()), self[self.groups[positions[k]]]
+            found = fit.predict(rows[own].T if model.form.columns else rows[own])
+            outputs[own] = np.reshape(
+                as_pairs(found) if model.form.is_complex else found, outputs[own].shape
+            )
+        return outputs
 
     def plot(self, groups: Sequence[Hashable] | None = None, ax: Axes | None = None) -> Axes:
         """A grid with the data and the curve of these groups, or of the first twenty."""

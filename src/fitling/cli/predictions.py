@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,14 +17,14 @@ from fitling.cli.output import tell
 from fitling.data.frames import column
 from fitling.data.inputs import by_name
 from fitling.errors import FitlingError
+from fitling.files import model_file
 from fitling.files.conllu import is_conllu
 from fitling.files.table_output import is_parquet, number_types, write_table
 from fitling.files.tables import Options, TableFile, open_table
-from fitling.forecasts.forecaster import Forecaster
 from fitling.graph.node import Array
 from fitling.report.text import counted
-from fitling.saved.loading import load
-from fitling.tagging.tagger import Tagger
+from fitling.saved.loading import readers
+from fitling.tables.saved import SavedTable
 
 _CELLS_IN_A_PIECE = 1_000_000
 
@@ -31,13 +32,11 @@ _CELLS_IN_A_PIECE = 1_000_000
 def predict_file(
     model_path: Path, data: Path, reading: Options, out: Path | None, level: float | None
 ) -> None:
-    model = load(model_path)
-    if isinstance(model, Tagger) != is_conllu(data):
-        raise FitlingError(
-            f"A tagger predicts a .conllu file, and other models a table. {model_path} holds a "
-            f"{type(model).__name__}."
-        )
-    if isinstance(model, Tagger):
+    tables = {k: functools.partial(SavedTable.from_record, k) for k in ("regressor", "classifier")}
+    model = model_file.read(model_path, readers() | tables)
+    if _is_a("Tagger", model) != is_conllu(data):
+        raise FitlingError("A tagger predicts a .conllu file, and other models a table.")
+    if _is_a("Tagger", model):
         from fitling.cli.options import refuse_unused
         from fitling.cli.tagging import tag_file
 
@@ -56,25 +55,31 @@ def predict_file(
         tell(f"Wrote {counted(file.rows, 'row')} to {out}.")
 
 
+def _is_a(kind: str, model: object) -> bool:
+    """By name, since importing a class can take longer than all the rest."""
+    return type(model).__name__ == kind
+
+
 def _columns_of(model: Any) -> list[str | None]:
-    if isinstance(model, Forecaster):
+    if _is_a("Forecaster", model):
         return [model.table.time, model.table.by, *model.table.known]
-    is_formula = isinstance(model, Fit | Fits)
-    return (
-        [*(model.model.columns or ())] if is_formula else [*getattr(model, "feature_names_in_", ())]
-    )
+    if isinstance(model, SavedTable):
+        return [*model.learnt.get("feature_names_in_", ())]
+    return [*(model.model.columns or ())]
 
 
 def _with_predictions(
     model: Any, file: TableFile, level: float | None, counts: Counter[str]
 ) -> Iterator[pd.DataFrame]:
-    is_forecaster = isinstance(model, Forecaster)
-    rows = _CELLS_IN_A_PIECE // (len(file.names) + len(getattr(model, "classes_", ())))
+    is_forecaster, is_table = _is_a("Forecaster", model), isinstance(model, SavedTable)
+    rows = _CELLS_IN_A_PIECE // (
+        len(file.names) + (np.size(model.model.constant) if is_table else 0)
+    )
     for frame in [file.frame()] if is_forecaster else file.chunks(rows):
         if is_forecaster:
             added = model.predict_rows(frame, 0.9 if level is None else level)
         else:
-            predicted = _of_formula if isinstance(model, Fit | Fits) else _of_estimator
+            predicted = _of_table if is_table else _of_formula
             added = predicted(model, frame, level, counts)
         taken, suffix = {name.casefold() for name in frame.columns}, ""
         while not taken.isdisjoint(f"{name}{suffix}".casefold() for name in added):
@@ -91,19 +96,27 @@ def _named(*outputs: Array) -> dict[str, Array]:
     }
 
 
-def _of_estimator(
-    estimator: Any, frame: pd.DataFrame, level: float | None, counts: Counter[str]
+def _by_position(frame: pd.DataFrame, width: int, names: list[str]) -> pd.DataFrame:
+    if frame.shape[1] != width:
+        raise FitlingError(
+            f"This model was fitted on an array, so it takes a table of just its {width} input "
+            f"columns, not {frame.shape[1]}."
+        )
+    return frame.set_axis(names or frame.columns, axis=1)
+
+
+def _of_table(
+    saved: SavedTable, frame: pd.DataFrame, level: float | None, counts: Counter[str]
 ) -> dict[str, Any]:
-    has_names = hasattr(estimator, "feature_names_in_")
-    outputs, unknown = estimator.outputs_and_unknown(
-        frame if has_names else frame.set_axis(range(frame.shape[1]), axis=1)
-    )
+    if "feature_names_in_" not in saved.learnt:
+        frame = _by_position(frame, saved.features, list(map(str, range(saved.features))))
+    matrix, unknown = saved.model.encoding.matrix(frame)
+    outputs = saved.model.predictor(matrix)
     for name, count in unknown.items():
         counts[f"an unknown category in {name!r}, which counts as missing"] += count
-    calibration = level is not None and estimator.model_.known_calibration()
-    if not hasattr(estimator, "classes_"):
+    calibration = level is not None and saved.model.known_calibration()
+    if (classes := saved.learnt.get("classes_")) is None:
         return _named(outputs, *calibration.interval(outputs, level) if calibration else ())
-    classes = estimator.classes_
     added = {"prediction": classes[outputs.argmax(axis=1)]}
     if calibration:
         sets = calibration.sets(outputs, level)
@@ -121,12 +134,7 @@ def _of_formula(
             "alone. Open it there with fl.load(path, model=function)."
         )
     if traced.columns is None:
-        if frame.shape[1] != traced.x.size:
-            raise FitlingError(
-                f"This model was fitted on an array, so it takes a table of just its "
-                f"{traced.x.size} input columns, not {frame.shape[1]}."
-            )
-        frame = frame.set_axis([m.name for m in traced.meanings] or frame.columns, axis=1)
+        frame = _by_position(frame, traced.x.size, [m.name for m in traced.meanings])
     x = by_name(frame, traced.columns or list(frame.columns), traced.meanings)
     if isinstance(model, Fit):
         fits, codes = {1: model}, np.ones(len(x), int)

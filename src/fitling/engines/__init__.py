@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from fitling.engines.cores import usable_cores
 from fitling.engines.loop import Batches, Loop, Runner
 from fitling.engines.numpy_engine import NumpyRunner
 from fitling.errors import FitlingError, check_count, require, suggest
@@ -46,8 +47,7 @@ class Hardware:
 
     def thread_count(self) -> int:
         """`threads`, or else OMP_NUM_THREADS, and never more than the CPUs that we may use."""
-        has_affinity = hasattr(os, "sched_getaffinity")
-        cpus = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+        cpus = usable_cores()
         from_environment = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
         asked = (
             self.threads

@@ -32,8 +32,12 @@ def load(path: PathLike, model: Callable[..., Any] | None = None) -> Any:
     >>> print(fl.load("line.fitling").predict(5).round(6))
     15.0
     """
-    readers = {kind: functools.partial(_built, where, model) for kind, where in _CLASSES.items()}
-    return model_file.read(path, readers)
+    return model_file.read(path, readers(model))
+
+
+def readers(function: Callable[..., Any] | None = None) -> dict[str, Callable[[Any], Any]]:
+    """For each kind of file, what makes its object from its record."""
+    return {kind: functools.partial(_built, where, function) for kind, where in _CLASSES.items()}
 
 
 def _built(where: str, function: Callable[..., Any] | None, record: Any) -> Any:

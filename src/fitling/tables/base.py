@@ -25,22 +25,21 @@ from fitling.engines import Hardware
 from fitling.errors import FitlingError, suggest
 from fitling.files import model_file
 from fitling.files.atomic import PathLike
-from fitling.files.names import MOST_COLUMNS, find_name
-from fitling.files.records import Record, checked
+from fitling.files.names import find_name
+from fitling.files.records import Record
 from fitling.graph.node import FLOAT64, Array
 from fitling.losses.loss import Loss
 from fitling.models.blocks import Block
 from fitling.report.progress import progress_bar
 from fitling.solve.runtime import Runtime
 from fitling.tables.ensemble import Settings, Trainer
-from fitling.tables.model import TableModel
 from fitling.tables.pages import table_page
+from fitling.tables.saved import LEARNT, SavedTable
 from fitling.tables.scores import Scores
 from fitling.tables.splits import group_codes, shuffled
 from fitling.tables.streaming import fit_streamed
 
 _MOST_ROWS_FROM_WEIGHTS = 10_000
-_LEARNT = ("feature_names_in_", "classes_")
 
 
 class UnknownCategoryWarning(UserWarning):
@@ -258,7 +257,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self, "model_")
         settings = self.get_params().items()
         plain = {k: value for k, value in settings if isinstance(value, int | str | list | tuple)}
-        learnt = {name: getattr(self, name).tolist() for name in _LEARNT if hasattr(self, name)}
+        learnt = {name: getattr(self, name).tolist() for name in LEARNT if hasattr(self, name)}
         target = getattr(self, "target_", None)
         about = {"features": self.n_features_in_, "target": target}
         return {"settings": plain, "learnt": learnt, **about, "model": self.model_.to_record()}
@@ -268,18 +267,9 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         saved: Record = record["settings"]
         settings: Record = {k: tuple(v) if type(v) is list else v for k, v in saved.items()}
         estimator = cls(**settings)
-        estimator.model_ = TableModel.from_record(record["model"])
-        estimator.n_features_in_ = checked("features", record["features"], int)
-        estimator.target_ = checked("target", record["target"], str | None)
-        for name in record["learnt"].keys() & _LEARNT:
-            values = checked(name, record["learnt"][name], list[str] | list[float])
-            kind = object if isinstance(values[0], str) else None
-            setattr(estimator, name, np.array(values, kind))
-        classes, width = np.shape(record["learnt"].get("classes_", 0)), record["features"]
-        names = record["learnt"].get("feature_names_in_", range(min(width, MOST_COLUMNS)))
-        wanted = np.shape(estimator.model_.constant) if cls._kind == "classifier" else ()
-        if len(names) != width or classes != wanted:
-            raise FitlingError("the columns or the classes do not suit the graph")
+        table = SavedTable.from_record(cls._kind, record)
+        estimator.model_, estimator.target_ = table.model, table.target
+        vars(estimator).update(table.learnt, n_features_in_=table.features)
         return estimator
 
     def __sklearn_tags__(self) -> Tags:

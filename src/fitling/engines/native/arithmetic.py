@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 
-import llvmlite.binding as llvm
-
 from fitling.engines.native.code import Code, Value, lanes_of, number, type_of
+from fitling.engines.native.jit import FROM_SCIPY
 from fitling.graph import elementwise as ew
 from fitling.graph.node import (
     BOOL,
@@ -20,7 +19,6 @@ from fitling.graph.node import (
     placeholder,
     value_of,
 )
-from fitling.graph.special import entry_points
 from fitling.graph.traced import Traced
 
 
@@ -117,7 +115,7 @@ def _lane_by_lane(
 
 def _from_scipy(code: Code, name: str, dtype: DType, operands: Sequence[Value]) -> Value:
     """Its routines take doubles, and then a flag that only Cython's methods read."""
-    llvm.add_symbol(symbol := f"scipy_special_{name}", entry_points()[name][0])
+    symbol = FROM_SCIPY + name
     wide = [_cast(code, operand, dtype, FLOAT64) for operand in operands]
     return _cast(code, _lane_by_lane(code, symbol, FLOAT64, wide, number(0, INT32)), FLOAT64, dtype)
 

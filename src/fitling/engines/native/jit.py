@@ -6,13 +6,16 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 
 from fitling.engines.native.target import Target
 from fitling.errors import FitlingError
+from fitling.graph.special import entry_points
+
+FROM_SCIPY = "scipy_special_"
 
 compiling = threading.RLock()
 """Held while LLVM works. A fork waits for it, or the child would inherit LLVM's locks, taken."""
@@ -52,19 +55,24 @@ def object_code(module: ir.Module, target: Target) -> bytes:
         return machine.emit_object(parsed)
 
 
+def outside_functions(module: ir.Module) -> list[str]:
+    names = (function.name for function in module.functions if function.is_declaration)
+    return [name for name in names if not name.startswith("llvm.")]
+
+
 class Library:
     """Machine code, loaded. It is freed with this object."""
 
-    def __init__(self, module: ir.Module, target: Target) -> None:
+    def __init__(self, code: bytes, outside: Sequence[str], target: Target) -> None:
         with compiling:
-            code = object_code(module, target)
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
-            for function in module.functions:
+            for name in outside:
+                if name.startswith(FROM_SCIPY):
+                    llvm.add_symbol(name, entry_points()[name.removeprefix(FROM_SCIPY)][0])
                 # LLVM takes a missing symbol in silence, and the call then crashes.
-                is_external = function.is_declaration and not function.name.startswith("llvm.")
-                if is_external and not llvm.address_of_symbol(function.name):
+                if not llvm.address_of_symbol(name):
                     raise FitlingError(
-                        f"This system's C library has no {function.name}. Pass engine='numpy'."
+                        f"This system's C library has no {name}. Pass engine='numpy'."
                     )
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()

@@ -76,12 +76,6 @@ class Access:
             self.part_of(0, self.strides[1:]), drift=(*self.drift, (depth, self.strides[0]))
         )
 
-    def as_array(self, block: Array, shape: Shape) -> Array:
-        """A NumPy view of the array, in each row of a block of bytes."""
-        dtype = self.layout.dtype
-        strides = (block.shape[1], *(stride * dtype.itemsize for stride in self.strides))
-        return np.ndarray((len(block), *shape), dtype, block, self.byte_offset, strides)
-
 
 def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple

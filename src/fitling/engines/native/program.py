@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import dataclasses
+import json
 import math
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from fitling.engines.loop import Batches, Loop
+from fitling.engines.native import store
 from fitling.engines.native import target as targets
 from fitling.engines.native.driver import Driver
 from fitling.engines.native.fusion import is_alias
-from fitling.engines.native.jit import Library, compiling
+from fitling.engines.native.jit import Library, compiling, object_code, outside_functions
 from fitling.engines.native.lowering import is_literal
-from fitling.engines.native.memory import power_of_two_from
+from fitling.engines.native.memory import Access, Space, power_of_two_from
 from fitling.engines.native.planner import Tiling, plan_for
-from fitling.graph.node import FLOAT64, constant
+from fitling.graph.node import FLOAT64, Array, Primitive, Shape, constant, in_order
+from fitling.graph.recurrence import Body
 from fitling.graph.reductions import contract
 
 _MOST_PROGRAMS = 64
@@ -23,13 +30,45 @@ WORK_WORTH_A_THREAD = 220_000
 """A part of a batch with less work than this is over before another core has fetched θ."""
 
 
+class Place(NamedTuple):
+    """Where an array lies in a block of bytes."""
+
+    offset: int
+    dtype: str
+    strides: Sequence[int]
+    """In elements."""
+
+    def as_array(self, block: Array, shape: Shape) -> Array:
+        """A NumPy view of the array, in each row of the block."""
+        dtype = np.dtype(self.dtype)
+        strides = (block.shape[1], *(stride * dtype.itemsize for stride in self.strides))
+        return np.ndarray((len(block), *shape), dtype, block, self.offset, strides)
+
+
 class Program:
-    def __init__(self, loop: Loop, tiling: Tiling) -> None:
-        plan = plan_for(loop, tiling)
-        self._library = Library(Driver(loop, plan, tiling).write(), tiling.target)
-        self.sizes, self.state, self.constants = plan.sizes, plan.state, plan.constants
+    def __init__(self, compiled: bytes, tiling: Tiling) -> None:
+        heading, code = compiled.split(b"\n", 1)
+        sizes, state, constants, outside = json.loads(heading)
+        self._library = Library(code, outside, tiling.target)
+        self.sizes = dict(zip(Space, sizes, strict=True))
+        self.state = [Place(*place) for place in state]
+        self.constants = {int(position): Place(*place) for position, place in constants.items()}
         self.run = self._library.function("run", 1)
         self.assist = self._library.function("assist", 2) if tiling.threaded else None
+
+
+def _compiled(loop: Loop, tiling: Tiling) -> bytes:
+    """A line of JSON on its memory, then the machine code."""
+
+    def place(access: Access) -> Place:
+        return Place(access.byte_offset, access.layout.dtype.str, access.strides)
+
+    plan = plan_for(loop, tiling)
+    module = Driver(loop, plan, tiling).write()
+    constants = {position: place(access) for position, access in plan.constants.items()}
+    sizes, state = [plan.sizes[space] for space in Space], list(map(place, plan.state))
+    heading = json.dumps([sizes, state, constants, outside_functions(module)], default=int)
+    return heading.encode() + b"\n" + object_code(module, tiling.target)
 
 
 _programs: OrderedDict[Hashable, Program] = OrderedDict()
@@ -38,11 +77,27 @@ _programs: OrderedDict[Hashable, Program] = OrderedDict()
 def program_for(loop: Loop, tiling: Tiling) -> Program:
     key = _structure(loop), tiling
     with compiling:
-        program = _programs[key] = _programs.get(key) or Program(loop, tiling)
+        if key not in _programs:
+            if not (compiled := store.fetched(text := _spelt_out(key))):
+                store.keep(text, compiled := _compiled(loop, tiling))
+            _programs[key] = Program(compiled, tiling)
         _programs.move_to_end(key)
         if len(_programs) > _MOST_PROGRAMS:
             _programs.popitem(last=False)
-    return program
+        return _programs[key]
+
+
+def _spelt_out(value: object) -> str:
+    """The same text in every process, and another text for any other computation."""
+    if isinstance(value, tuple):
+        return f"({','.join(map(_spelt_out, value))})"
+    if isinstance(value, Body):
+        nodes = dict.fromkeys([*value.placeholders, *in_order(value.outputs)])
+        number = {node: k for k, node in enumerate(nodes)}
+        steps = tuple((node.op, node.attrs, *map(number.get, node.inputs)) for node in nodes)
+        roles = (tuple(map(number.get, getattr(value, f.name))) for f in dataclasses.fields(value))
+        return _spelt_out((steps, *roles))
+    return value.name if isinstance(value, Primitive) else repr(value)
 
 
 def _structure(loop: Loop) -> Hashable:

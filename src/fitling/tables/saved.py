@@ -1,0 +1,37 @@
+"""What a table's model file holds. Predicting from it needs no scikit-learn."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fitling.errors import FitlingError
+from fitling.files.names import MOST_COLUMNS
+from fitling.files.records import Record, checked
+from fitling.graph.node import Array
+from fitling.tables.model import TableModel
+
+LEARNT = ("feature_names_in_", "classes_")
+
+
+@dataclass(frozen=True)
+class SavedTable:
+    model: TableModel
+    features: int
+    target: str | None
+    learnt: dict[str, Array]
+    """Those of an estimator's `LEARNT` attributes that it has."""
+
+    @classmethod
+    def from_record(cls, kind: str, record: Record) -> SavedTable:
+        model, learnt = TableModel.from_record(record["model"]), {}
+        features = checked("features", record["features"], int)
+        for name in record["learnt"].keys() & LEARNT:
+            values = checked(name, record["learnt"][name], list[str] | list[float])
+            learnt[name] = np.array(values, object if isinstance(values[0], str) else None)
+        names = learnt.get("feature_names_in_", range(min(features, MOST_COLUMNS)))
+        wanted = np.shape(model.constant) if kind == "classifier" else ()
+        if len(names) != features or np.shape(learnt.get("classes_", 0)) != wanted:
+            raise FitlingError("the columns or the classes do not suit the graph")
+        return cls(model, features, checked("target", record["target"], str | None), learnt)
