@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -13,6 +15,9 @@ from fitling.errors import FitlingError
 
 def main() -> None:
     """Runs a command. A refusal is one message on standard error, and a non-zero exit."""
+    # Looking for cycles among the libraries' objects takes a fifth of a short command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     received: list[int] = []
 
     def stop(number: int, frame: FrameType | None) -> None:

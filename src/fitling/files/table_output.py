@@ -82,7 +82,7 @@ def number_types(chunks: Iterable[pd.DataFrame]) -> dict[str, pa.DataType]:
     for chunk in chunks:
         for name, cells in chunk.items():
             text, own = cells[cells != ""], possible.setdefault(name, set(_LOSSLESS))
-            own -= {pattern for pattern in own if not text.str.fullmatch(pattern).all()}
+            own -= {pattern for pattern in own if not text.str.fullmatch(f"(?:{pattern})").all()}
     found = {name: [t for p, t in _LOSSLESS.items() if p in own] for name, own in possible.items()}
     return {name: types[0] for name, types in found.items() if types}
 
