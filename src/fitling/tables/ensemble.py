@@ -39,10 +39,10 @@ _TUNING = Tuning(
     warmup=1 / 20,
     weight_decay=0.2,
     least_epochs=1,
-    usual_epochs=50,
+    usual_epochs=35,
     most_epochs=300,
     least_updates=2000,
-    most_examples=_MANY_ROWS,
+    most_examples=1_000_000,
     checks=40,
     averaging=0.7,
 )

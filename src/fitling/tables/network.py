@@ -97,4 +97,4 @@ def hidden_layers(widths: Sequence[int], outputs: int) -> Block:
 
 
 def usual_widths(rows: int) -> list[int]:
-    return [int(np.clip(256 * (rows / 16_000) ** 0.3 // 32 * 32, 64, 256))] * 2
+    return [int(np.clip(192 * (rows / 16_000) ** 0.3 // 32 * 32, 64, 192))] * 2
