@@ -4,7 +4,9 @@ import os
 import resource
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import dense_peers
 import numpy as np
@@ -12,15 +14,13 @@ from harness import at_its_best, best, in_new_process, seconds, show, start
 from networks import NAMED
 
 MIDDLING = list(NAMED)[3]
+WITH_BYTECODE = {k: value for k, value in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+"""It is cached after `pip install`."""
 
 
 def python(code):
-    """With its bytecode cached, as it is after `pip install`."""
-    environment = {
-        name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"
-    }
     return best(
-        lambda: subprocess.run([sys.executable, "-c", code], check=True, env=environment), 9
+        lambda: subprocess.run([sys.executable, "-c", code], check=True, env=WITH_BYTECODE), 9
     )
 
 
@@ -230,3 +230,31 @@ def predicting(data_folder):
         ["", "scikit-learn", "PyTorch", "JAX", "Fitling", "result (target)"],
         rows,
     )
+
+
+def commands(data_folder):
+    """Whole commands, with no compiled code on disk and then with it."""
+    penguins, unit = data_folder / "tables/penguins.csv", python("import scipy.optimize")
+    with tempfile.TemporaryDirectory() as folder:
+        model, many, out = (Path(folder, name) for name in ("a.fitling", "many.csv", "out.csv"))
+        heading, *lines = penguins.read_text().splitlines(keepends=True)
+        many.write_text(heading + "".join(np.resize(lines, 500_000)))
+        formula = "--target", "body_mass_g", "--formula", "a * flipper_length_mm^b"
+        jobs = [
+            ("a formula on penguins", 1.5, "fit", penguins, *formula),
+            ("a classifier on them", 3, "fit", penguins, "--target", "species", "--out", model),
+            ("`predict` on them", 1.5, "predict", model, penguins, "--out", out),
+            ("`predict` on 500,000 rows", 7, "predict", model, many, "--out", out),
+        ]
+
+        def units(arguments, cache):
+            command = [sys.executable, "-m", "fitling.cli", *arguments]
+            settings = {"env": WITH_BYTECODE | {"FITLING_CACHE": cache}, "capture_output": True}
+            return best(lambda: subprocess.run(command, check=True, **settings), 3) / unit
+
+        rows = [
+            [name, units(arguments, ""), units(arguments, f"{folder}/code"), f"{target:g}"]
+            for name, target, *arguments in jobs
+        ]
+    title = f"Commands, in units of importing scipy.optimize ({unit:.2f} s)"
+    show(title, ["command", "first", "later", "target"], rows)

@@ -12,6 +12,7 @@ PARTS = {
     "drawn": "networks",
     "starting": "overheads",
     "choosing": "overheads",
+    "commands": "overheads",
     "predicting": "overheads",
     "accuracy": "formulas",
     "speed": "formulas",

@@ -1,4 +1,4 @@
-"""Default models on raw tables, beside LightGBM and RealMLP. Every fifth row is held out."""
+"""Default models on raw tables, beside their peers. Every fifth row is held out."""
 
 import time
 import warnings
@@ -100,30 +100,29 @@ def measure(data_folder, name, contender):
 
 
 def defaults(data_folder):
-    contenders = [lightgbm, realmlp, fitling]
-    found = np.array(
-        [
-            [in_new_process("tables", "measure", data_folder, name, c) for c in contenders]
-            for name in TABLES
-        ]
-    )
-    errors, times = found[..., 0], found[..., 1]
-    rows = [
-        [name, *e.tolist(), *t.tolist()] for name, e, t in zip(TABLES, errors, times, strict=True)
-    ]
-    rows.append(
-        [
-            "geometric mean over Fitling's; total",
-            *map(geometric_mean, (errors / errors[:, -1:]).T),
-            *times.sum(axis=0).tolist(),
-        ]
-    )
-    names = ["LightGBM", "RealMLP-TD", "Fitling"]
-    show(
-        "Tables: RMSE or log loss, and seconds to fit in a new process",
-        ["table", *names, *(f"{name}, s" for name in names)],
-        rows,
-    )
+    contenders = {
+        "LightGBM": lightgbm,
+        "CatBoost": catboost,
+        "RealMLP-TD": realmlp,
+        "Fitling": fitling,
+    }
+    for tables in (TABLES, FROM_R):
+        found = np.array(
+            [
+                [
+                    in_new_process("tables", "measure", data_folder, name, c)
+                    for c in contenders.values()
+                ]
+                for name in tables
+            ]
+        )
+        rows = [[name, *row.T.ravel().tolist()] for name, row in zip(tables, found, strict=True)]
+        ratios = (found / found[:, -1:]).transpose(2, 1, 0).reshape(-1, len(tables))
+        show(
+            "Tables: RMSE or log loss, and seconds to fit in a new process",
+            ["table", *contenders, *(f"{name}, s" for name in contenders)],
+            [*rows, ["geometric mean over Fitling's", *map(geometric_mean, ratios)]],
+        )
 
 
 def covered(data_folder, name):
