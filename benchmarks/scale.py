@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import formulas
+import numpy as np
 from harness import best, in_new_process, show
 
 import fitling as fl
@@ -25,12 +26,10 @@ def write_sorted_table(path):
         ).write_parquet(str(path))
 
 
-def fitted(path, in_memory):
+def fitted(path):
     from fitling.files.tables import open_table
     from fitling.tables import job as table_job
 
-    if in_memory:
-        table_job.MOST_CELLS_IN_MEMORY = ROWS * COLUMNS
     began = time.perf_counter()
     with open_table(path) as file:
         run = table_job.TableJob(file, table_job.Roles("y"), seed=0).run(
@@ -44,6 +43,15 @@ def fitted(path, in_memory):
     )
 
 
+def from_memory(rows=10**7):
+    x = np.random.default_rng(0).random((rows, COLUMNS))
+    y = np.sin(6 * x[:, 0]) + x[:, 1] * x[:, 2] + np.random.default_rng(1).random(rows)
+    began, model = time.perf_counter(), fl.Regressor(layers=[64, 64])
+    model.fit(x[10**4 :], y[10**4 :])
+    rate, errors = rows / (time.perf_counter() - began), model.predict(x[: 10**4]) - y[: 10**4]
+    return rate, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, float(errors.std())
+
+
 def streaming(data_folder):
     import duckdb
 
@@ -52,13 +60,12 @@ def streaming(data_folder):
         in_new_process("scale", "write_sorted_table", whole)
         duckdb.read_parquet(str(whole)).filter("random() < 0.2").write_parquet(str(fifth))
         rows = [
-            [name, *in_new_process("scale", "fitted", path, in_memory)]
-            for name, path, in_memory in [
-                ("a fifth, in memory", fifth, True),
-                ("a fifth, streamed", fifth, False),
-                ("all, streamed", whole, False),
-            ]
+            [name, *in_new_process("scale", "fitted", path)]
+            for name, path in [("a fifth", fifth), ("all", whole)]
         ]
+        rows.append(
+            ["an array of 10 million, in `Regressor`", *in_new_process("scale", "from_memory")]
+        )
     show(
         f"A Parquet file of {ROWS:,} rows by {COLUMNS} columns, sorted by its target",
         ["rows", "rows a second", "peak MB", "held-out RMSE"],

@@ -13,6 +13,7 @@ MANUAL = runpy.run_path(str(ROOT / "docs/run_pages.py"))
 
 
 @pytest.mark.parametrize("page", MANUAL["PAGES"], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_a_pages_code_runs_and_its_links_lead_somewhere(page):
     MANUAL["run"](page)
 

@@ -16,6 +16,7 @@ def example(monkeypatch):
     return importlib.import_module
 
 
+@pytest.mark.slow
 def test_more_flexible_functions_fit_better(example):
     series = pd.read_csv(EXAMPLES / "data/sunspots.csv")["sunspots"].to_numpy()
     lags = np.column_stack(
@@ -45,6 +46,7 @@ def test_iris(example):
     assert sum(example("iris").held_out_accuracy(seed) >= 0.9 for seed in range(20)) >= 19
 
 
+@pytest.mark.slow
 def test_morse_beats_malts_logged_runs(example):
     found = example("morse").accuracies()
 

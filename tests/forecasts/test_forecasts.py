@@ -71,6 +71,7 @@ def test_a_future_value_changes_no_earlier_forecast():
     assert (first.loc[~is_earlier, "forecast"] != second.loc[~is_earlier, "forecast"]).all()
 
 
+@pytest.mark.slow
 def test_intervals_cover_over_a_long_backtest_of_real_data():
     co2 = pd.read_csv(Path(__file__).parents[2] / "examples/data/co2.csv")
 

@@ -9,6 +9,7 @@ import fitling as fl
 
 
 @pytest.mark.parametrize("loss", [fl.mse_loss, fl.poisson_loss, fl.huber_loss(3.0)])
+@pytest.mark.slow
 def test_intervals_and_bands_cover_as_they_claim(loss):
     rng, truth, x = np.random.default_rng(3), [90, 1.2, 20], X[::2]
     curve, at = decay(x, *truth), decay(1.0, *truth)

@@ -8,7 +8,7 @@ from sklearn import metrics
 import fitling as fl
 from fitling.files.tables import open_table
 from fitling.report.importance import importances
-from fitling.tables import job
+from fitling.tables import base, job
 from fitling.tables.calibration import Calibration
 from fitling.tables.job import Roles, TableJob
 from fitling.tables.pages import effect_of
@@ -142,3 +142,17 @@ def test_labels_keep_their_names_in_an_input():
     assert model.model_.encoding.sources[1].levels == ["AS", "EU", "NA"]
     with pytest.raises(fl.FitlingError, match="dtype=str"):
         model.predict(X.astype({"version": float}))
+
+
+def test_a_large_table_in_memory_is_streamed_and_keeps_a_rare_class(monkeypatch):
+    for name, value in {
+        "MOST_CELLS_IN_MEMORY": 100,
+        "_FEW_ROWS": 100,
+        "CELLS_IN_A_SAMPLE": 600,
+    }.items():
+        monkeypatch.setattr(base, name, value)
+    x = np.sort(np.random.default_rng(0).normal(size=(3000, 2)), axis=0)
+    labels = np.append(np.where(x[:-1, 0] > 0, "high", "low"), "rare")
+    model = fl.Classifier(members=1, epochs=20).fit(x, labels)
+    assert model.classes_.tolist() == ["high", "low", "rare"]
+    assert model.score(x, labels) > 0.97

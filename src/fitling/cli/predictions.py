@@ -33,7 +33,7 @@ def predict_file(
     model_path: Path, data: Path, reading: Options, out: Path | None, level: float | None
 ) -> None:
     tables = {k: functools.partial(SavedTable.from_record, k) for k in ("regressor", "classifier")}
-    model = model_file.read(model_path, readers() | tables)
+    model: Any = model_file.read(model_path, readers() | tables)
     if _is_a("Tagger", model) != is_conllu(data):
         raise FitlingError("A tagger predicts a .conllu file, and other models a table.")
     if _is_a("Tagger", model):
@@ -114,12 +114,12 @@ def _of_table(
     outputs = saved.model.predictor(matrix)
     for name, count in unknown.items():
         counts[f"an unknown category in {name!r}, which counts as missing"] += count
-    calibration = level is not None and saved.model.known_calibration()
     if (classes := saved.learnt.get("classes_")) is None:
-        return _named(outputs, *calibration.interval(outputs, level) if calibration else ())
-    added = {"prediction": classes[outputs.argmax(axis=1)]}
-    if calibration:
-        sets = calibration.sets(outputs, level)
+        ends = () if level is None else saved.model.known_calibration().interval(outputs, level)
+        return _named(outputs, *ends)
+    added: dict[str, Any] = {"prediction": classes[outputs.argmax(axis=1)]}
+    if level is not None:
+        sets = saved.model.known_calibration().sets(outputs, level)
         added["prediction_set"] = [" | ".join(map(str, classes[row])) for row in sets]
     return added | {f"probability_{c}": own for c, own in zip(classes, outputs.T, strict=True)}
 

@@ -25,7 +25,8 @@ def as_frame(table: Table) -> pd.DataFrame:
         table = as_pandas(narwhals.from_native(table).lazy().collect().to_arrow())
     elif not isinstance(table, pd.DataFrame):
         try:
-            table = pd.DataFrame(table).infer_objects()
+            table = pd.DataFrame(table, copy=False)
+            table = table.infer_objects() if (table.dtypes == "object").any() else table
         except ValueError as error:
             raise FitlingError(
                 f"A table holds a list of values for each column, all of one length: {error}."

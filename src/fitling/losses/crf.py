@@ -16,6 +16,8 @@ from fitling.models.blocks import Block, as_block, lookup
 
 IMPOSSIBLE = -1e20
 """A score that no path recovers from. Unlike -inf, it can be subtracted from itself."""
+_FAINTEST, _UNREACHED = 1e-36, -1000.0
+"""A tag with less chance than this, beside the likeliest way into it, gets a log whose exp is 0."""
 
 
 def _with_edge(scores: Tensor, is_live: Tensor) -> tuple[Tensor, Tensor]:
@@ -30,8 +32,14 @@ def _with_edge(scores: Tensor, is_live: Tensor) -> tuple[Tensor, Tensor]:
 def log_partition(scores: Tensor, transitions: Tensor, is_live: Tensor) -> Tensor:
     """The log of the sum of exp(score) over all paths. Its gradient is the marginals."""
 
+    # As factors, the transitions make each step a product, with no exp for each pair of tags.
+    likeliest = stop_gradient(np.max(transitions, axis=0))
+    factors = np.exp(transitions - likeliest)
+
     def step(reach: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
-        reach = np.logaddexp.reduce(reach[:, None] + transitions, axis=0) + item
+        chances = np.exp(reach) @ factors
+        logs = np.where(chances > _FAINTEST, np.log(np.maximum(chances, _FAINTEST)), _UNREACHED)
+        reach = logs + likeliest + item
         # Taking the peak out at each step keeps long sequences within a float's precision.
         peak = stop_gradient(np.max(reach))
         return reach - peak, peak
@@ -53,14 +61,16 @@ def best_path(scores: Tensor, transitions: Tensor, is_live: Tensor) -> Tensor:
     """Viterbi's path: the tag of each item, with the number of tags standing for a gap."""
 
     def forward(reach: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
-        ways = reach[:, None] + transitions
-        reach = np.max(ways, axis=0) + item
-        return reach - np.max(reach), np.argmax(ways, axis=0)
+        ahead = np.max(reach[:, None] + transitions, axis=0) + item
+        return ahead - np.max(ahead), reach
+
+    def backward(tag: Tensor, reach: Tensor) -> tuple[Tensor, Tensor]:
+        # Only the path's own tag needs to know where it came from.
+        return np.argmax(reach + lookup(np.transpose(transitions), tag)), tag
 
     edged, start = _with_edge(scores, is_live)
-    reach, came_from = scan(forward, start, edged)
-    last = np.argmax(reach + transitions[:, -1])
-    return scan(lambda tag, origins: (lookup(origins, tag), tag), last, came_from, reverse=True)[1]
+    reach, before = scan(forward, start, edged)
+    return scan(backward, np.argmax(reach + transitions[:, -1]), before, reverse=True)[1]
 
 
 def crf(block: Block) -> Block:

@@ -37,9 +37,9 @@ from fitling.tables.pages import table_page
 from fitling.tables.saved import LEARNT, SavedTable
 from fitling.tables.scores import Scores
 from fitling.tables.splits import group_codes, shuffled
-from fitling.tables.streaming import fit_streamed
+from fitling.tables.streaming import CELLS_IN_A_SAMPLE, MOST_CELLS_IN_MEMORY, fit_streamed
 
-_MOST_ROWS_FROM_WEIGHTS = 10_000
+_MOST_ROWS_FROM_WEIGHTS, _FEW_ROWS = 10_000, 100_000
 
 
 class UnknownCategoryWarning(UserWarning):
@@ -81,6 +81,10 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         check_indexes({"X": X, "y": y, "sample_weight": sample_weight, "groups": groups})
         with self._fitting(checkpoint) as run:
             frame, y = self._frame(X, is_first=True), self._targets(y, is_first=True)
+            is_plain = sample_weight is None and groups is None and self._class_weights(y) is None
+            if is_plain and frame.size > MOST_CELLS_IN_MEMORY and len(y) == len(frame) > _FEW_ROWS:
+                self._stream(frame, y, validation, *run)
+                return self
             unused = [find_name(groups, list(frame), False)] if isinstance(groups, str) else []
             codes = (
                 None
@@ -128,12 +132,38 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
             y = self._targets(sample[1], is_first=True)
             if self._class_weights(y) is not None:
                 raise FitlingError("class_weight does not apply to rows that come in pieces.")
-            encoding = self._encoding(frame, len(frame) / rows)
-            data = shuffled(Data(encoding.matrix(frame)[0], y.astype(float)), None, run[1].seed)[0]
-            trainer = Trainer(encoding, data, None, len(getattr(self, "classes_", ())), *run)
-            encoded = (self._encoded(encoding, *piece) for piece in pieces if len(piece[0]))
+            trainer = self._trainer(frame, y, rows, *run)
+            encoded = (self._encoded(trainer.encoding, *p) for p in pieces if len(p[0]))
             self.model_ = fit_streamed(trainer, encoded, rows, self._held_out(trainer, validation))
         return self
+
+    def _stream(
+        self,
+        frame: pd.DataFrame,
+        y: Array,
+        validation: tuple[Table, ArrayLike] | None,
+        settings: Settings,
+        runtime: Runtime,
+    ) -> None:
+        """Encoding a large table at once would take several times its own memory."""
+        step = max(CELLS_IN_A_SAMPLE // frame.shape[1], 1)
+        some = np.random.default_rng(runtime.seed).choice(len(y), step, replace=False)
+        each_class = np.unique(y, return_index=True)[1] if hasattr(self, "classes_") else some
+        some = np.union1d(some, each_class)
+        trainer = self._trainer(frame.iloc[some], y[some], len(y), settings, runtime)
+        pieces = (
+            Data(trainer.encoding.matrix(frame.iloc[k : k + step])[0], y[k : k + step])
+            for k in range(0, len(y), step)
+        )
+        self.model_ = fit_streamed(trainer, pieces, len(y), self._held_out(trainer, validation))
+
+    def _trainer(
+        self, sample: pd.DataFrame, y: Array, rows: int, settings: Settings, runtime: Runtime
+    ) -> Trainer:
+        """From a sample of this many rows."""
+        encoding = self._encoding(sample, len(sample) / rows)
+        data = shuffled(Data(encoding.matrix(sample)[0], y.astype(float)), None, runtime.seed)[0]
+        return Trainer(encoding, data, None, len(getattr(self, "classes_", ())), settings, runtime)
 
     def _held_out(self, trainer: Trainer, pair: tuple[Table, ArrayLike] | None) -> Data | None:
         return None if pair is None else trainer.prepared(self._encoded(trainer.encoding, *pair))
@@ -269,7 +299,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         estimator = cls(**settings)
         table = SavedTable.from_record(cls._kind, record)
         estimator.model_, estimator.target_ = table.model, table.target
-        vars(estimator).update(table.learnt, n_features_in_=table.features)
+        estimator.__dict__.update(table.learnt, n_features_in_=table.features)
         return estimator
 
     def __sklearn_tags__(self) -> Tags:

@@ -21,10 +21,9 @@ from fitling.tables.base import describe_unknown
 from fitling.tables.estimators import Classifier, Regressor
 from fitling.tables.scores import Scores
 from fitling.tables.splits import Ranks, stratified
-from fitling.tables.streaming import validation_share
+from fitling.tables.streaming import MOST_CELLS_IN_MEMORY, validation_share
 from fitling.tables.target import Target
 
-MOST_CELLS_IN_MEMORY = 10_000_000
 _HELD_OUT, _MOST_ROWS_SCORED, _LEAST_ROWS = 0.2, 50_000, 5
 
 

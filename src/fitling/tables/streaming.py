@@ -16,6 +16,7 @@ from fitling.solve.request import Stream
 from fitling.tables.ensemble import Trainer
 from fitling.tables.model import TableModel
 
+MOST_CELLS_IN_MEMORY, CELLS_IN_A_SAMPLE = 10_000_000, 2_000_000
 BYTES_IN_A_PILE = 2**26
 _MOST_VALIDATION_ROWS = 30_000
 
