@@ -92,7 +92,9 @@ def test_scores_for_each_class_are_scikit_learns_and_sets_cover():
 
     found = pd.DataFrame(model.scored(x, y).by_class()).T
 
-    precision, recall, _, _ = metrics.precision_recall_fscore_support(y, model.predict(x))
+    precision, recall, _, _ = metrics.precision_recall_fscore_support(
+        y, model.predict(x), average=None
+    )
     areas = metrics.roc_auc_score(y, model.predict_proba(x), multi_class="ovr", average=None)
     np.testing.assert_allclose(found[["precision", "recall", "auc"]].T, [precision, recall, areas])
     assert model.predict_set(x)[np.arange(2000), y].mean() == pytest.approx(0.9, abs=0.04)

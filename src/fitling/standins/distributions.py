@@ -105,6 +105,7 @@ def _frozen(original: Any, copier: Callable[[Any], Any]) -> _Distribution:
 ADAPTERS.update(rv_continuous=_Distribution, rv_discrete=_Distribution, rv_frozen=_frozen)
 
 
+@stands_for("scipy._external.array_api_extra.apply_where")
 @stands_for("scipy._lib.array_api_extra.apply_where")
 def _apply_where(
     cond: Tensor, args: Any, f1: Function, f2: Function | None = None, *, fill_value: Tensor = None
