@@ -138,3 +138,9 @@ def test_counts():
 def test_a_term_too_many_is_pointed_out():
     fit = fl.fit(bells, X, noisy(bells(X, HEIGHTS, CENTRES, WIDTHS)), [fl.unknown(7)] * 3)
     assert "may not need so many terms" in fit.message
+
+
+def test_spikes_do_not_take_the_terms_of_a_robust_fit():
+    y = noisy(bells(X, HEIGHTS, CENTRES, WIDTHS)) + 20 * (np.arange(len(X)) % 47 == 5)
+    fit = fl.fit(bells, X, y, SIX, loss=fl.huber_loss(0.02))
+    assert fit.params["c"] == pytest.approx(CENTRES, abs=0.1)

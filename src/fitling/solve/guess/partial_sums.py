@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fitling.graph.node import Array
 from fitling.losses.loss import l2_loss
@@ -67,6 +68,7 @@ class Bench:
 
     def __init__(self, problem: DataProblem, runtime: Runtime) -> None:
         is_counted = problem.loss.targets == "counts"
+        problem = _without_spikes(problem) if problem.loss.is_robust else problem
         problem = problem if problem.loss.is_squared else problem.with_loss(l2_loss)
         if is_counted:
             problem = problem.on(
@@ -142,6 +144,18 @@ class Bench:
         *_, search = marquardt.iterated(search, measure, Lapack(), self._residuals.eps, steps + 1)
         theta[is_on] = search.theta
         return start.at(theta, float(search.loss))
+
+
+def _without_spikes(problem: DataProblem) -> DataProblem:
+    """By squared errors, each outlier would draw a term of its own."""
+    x, y = problem.model.points(problem.data.x), problem.data.y.copy()
+    if x.size == y.size == len(y):
+        order = np.argsort(x, axis=None, kind="stable")
+        own = y.ravel()[order]
+        medians = np.median(sliding_window_view(np.pad(own, 2, "reflect"), 5), axis=1)
+        gaps = abs(own - medians)
+        y.flat[order] = np.where(gaps > 5 * np.quantile(gaps, 0.8), medians, own)
+    return replace(problem, data=replace(problem.data, y=y))
 
 
 class Tangent:
