@@ -181,10 +181,9 @@ class Fits:
     def _outputs(self, rows: Array, positions: Array, counts: Array) -> Array:
         """The graph's, for so many rows of each of these groups, which lie end to end."""
         model, hardware = self.model, self._template.known_predictor().hardware
-        spans = np.column_stack([np.cumsum(counts) - counts, counts])[counts > 0]
-        positions = positions[counts > 0]
-        if not len(spans):
+        if not len(rows):
             return np.empty((0, *model.output.shape))
+        spans = np.column_stack([np.cumsum(counts) - counts, counts])
         theta = {node: self.params[name][positions] for name, node in model.parameters.items()}
         (outputs,) = by_group([spread(model.output)], {model.x: rows}, theta, spans, hardware)
         # Where the graph gives NaN, a group's own fit may still get a number from the function.

@@ -15,7 +15,7 @@ from fitling.errors import FitlingError
 
 def main() -> None:
     """Runs a command. A refusal is one message on standard error, and a non-zero exit."""
-    # Looking for cycles among the libraries' objects takes a fifth of a short command's time.
+    # The libraries' objects last to the end, so looking for cycles among them is wasted.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     received: list[int] = []

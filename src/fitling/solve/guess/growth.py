@@ -142,7 +142,10 @@ class Growth:
             return []
         tangent = Tangent(self.bench, current)
         strains = {
-            (f, k): tangent.strains(f)[k] for f, k in self.terms if is_movable[f.own[k]].all()
+            (family, k): strain
+            for family in self.terms.families
+            for k, strain in enumerate(tangent.strains(family))
+            if is_movable[family.own[k]].all()
         }
         pairs = [(a, b) for a, b in itertools.combinations(strains, 2) if a[0] is not b[0]]
         return sorted(pairs, key=lambda pair: -min(map(strains.__getitem__, pair)))[:_EXCHANGES]
