@@ -1,6 +1,7 @@
 import dataclasses
-import gc
 import signal
+import sys
+import threading
 
 import pytest
 
@@ -29,9 +30,18 @@ def vector_width(request, monkeypatch):
 
 
 @pytest.fixture
-def attentive():
-    """Python drops a Ctrl-C that lands in a collector's callback, and JAX installs one."""
-    callbacks = gc.callbacks.copy()
-    gc.callbacks.clear()
+def attentive(monkeypatch):
+    """Python drops a Ctrl-C that lands in a finalizer or a collector's callback. Press again."""
+    usual, presses = sys.unraisablehook, []
+
+    def press_again(dropped):
+        if dropped.exc_type is not KeyboardInterrupt:
+            return usual(dropped)
+        listener = threading.main_thread().ident
+        presses.append(threading.Timer(0.05, signal.pthread_kill, [listener, signal.SIGINT]))
+        return presses[-1].start()
+
+    monkeypatch.setattr(sys, "unraisablehook", press_again)
     yield
-    gc.callbacks.extend(callbacks)
+    for press in presses:
+        press.cancel()

@@ -25,8 +25,7 @@ def ctrl_c(after=1.0):
             yield
     finally:
         timer.cancel()
-        timer.join()
-    assert set(threading.enumerate()) <= threads
+    assert all(isinstance(new, threading.Timer) for new in set(threading.enumerate()) - threads)
 
 
 def endless(rate):
