@@ -1,4 +1,3 @@
-import dataclasses
 import signal
 import sys
 import threading
@@ -22,10 +21,7 @@ def _own_cache(tmp_path_factory):
 def vector_width(request, monkeypatch):
     """Runs a test with the host's vectors, and with narrower ones."""
     if request.param:
-        narrow = dataclasses.replace(target.host(), vector_bytes=request.param, registers=16)
-        if narrow.is_x86:
-            features = narrow.features.replace("+avx512", "-avx512").replace("+avx10", "-avx10")
-            narrow = dataclasses.replace(narrow, features=features)
+        narrow = target.host().narrowed(request.param)
         monkeypatch.setattr(target, "host", lambda: narrow)
 
 

@@ -8,7 +8,7 @@ from random_functions import random_function
 
 from fitling.engines import Hardware
 from fitling.engines.loop import BATCH_ROWS, Batches, Loop, Task
-from fitling.engines.native import jit, program
+from fitling.engines.native import jit, program, target
 from fitling.engines.native.driver import Driver
 from fitling.engines.native.planner import plan_for
 from fitling.engines.native.target import Target
@@ -67,6 +67,25 @@ def test_native_engine_matches_numpy_engine(seed, vector_width, request, monkeyp
     check_against_numpy_engine(
         "native", seed, np.random.default_rng(list(request.node.name.encode()))
     )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_long_tiles_in_panels_with_unrolled_sums(seed, monkeypatch):
+    """On a processor with a tiny cache, small matrices are treated as huge ones are."""
+    tiny = dataclasses.replace(target.host(), cache_bytes=1000)
+    monkeypatch.setattr(target, "host", lambda: tiny.narrowed(32) if seed % 2 else tiny)
+    rng = np.random.default_rng(seed)
+    a, b, c = rng.integers(33, 70, 3).tolist()
+    x, y = rng.normal(size=(rng.choice([128, 256, 383]), a)), rng.normal(size=c)
+    theta = [rng.normal(size=shape) / 8 for shape in ((b, a), (c, b))]
+    loop = descent_loop(lambda x, w, v: v @ np.tanh(w @ x) - y, (a,), theta, np.float64, rate=1e-4)
+    batches = Batches(rng.choice([None, 256]), seed)
+    assert program.tiling_for(loop, batches, 2).tile == 128
+
+    expected, actual = (run(engine, loop, x, theta, batches, 3) for engine in ("numpy", "native"))
+
+    for want, got in zip(expected[1], actual[1], strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize("seed", range(16))

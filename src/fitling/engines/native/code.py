@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from fitling.engines.native.memory import Layout, power_of_two_from
+from fitling.engines.native.memory import Layout
 from fitling.engines.native.target import Target
 from fitling.graph.node import BOOL, INT32, INT64, DType, Shape
 
@@ -137,9 +137,35 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
 
         return self.repeat_while(step, [index(start), *carried])[1:]
 
-    def loop_if_any(self, start: Value, stop: Value, body: Callable[[Value], Any]) -> None:
+    def loop_if_any(
+        self, start: Value, stop: Value, body: Callable[..., Any], carried: Sequence[Value] = ()
+    ) -> Sequence[Value]:
+        """Like `loop`, but the range may be empty."""
+        if isinstance(start, int) and isinstance(stop, int):
+            return self.loop(stop, body, carried, start) if start < stop else carried
+        before = self.block
         with self.if_then(self.icmp_signed("<", index(start), index(stop))):
-            self.loop(stop, body, start=start)
+            results, after = self.loop(stop, body, carried, start), self.block
+        return [
+            self._merged((a, before), (b, after)) for a, b in zip(carried, results, strict=True)
+        ]
+
+    def unrolled(
+        self, stop: Value, steps: int, body: Callable[..., Any], carried: Sequence[Value]
+    ) -> Sequence[Value]:
+        """Runs `body(start, count, *carried)` on `steps` at a time, and then on one at a time."""
+
+        def one(k: Value, *values: Value) -> Any:
+            return body(k, 1, *values)
+
+        def several(k: Value, *values: Value) -> Any:
+            return body(self.times(k, steps), steps, *values)
+
+        if steps == 1:
+            return self.loop(stop, one, carried)
+        rounds = stop // steps if isinstance(stop, int) else self.udiv(stop, index(steps))
+        carried = self.loop_if_any(0, rounds, several, carried)
+        return self.loop_if_any(self.times(rounds, steps), stop, one, carried)
 
     def loop_nest(
         self, lengths: Sequence[Value], body: Callable[..., Any], carried: Sequence[Value] = ()
@@ -165,9 +191,12 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         before = self.block
         with self.if_then(condition, likely=False):
             other, other_block = otherwise(), self.block
-        merged = self.phi(usual.type)
-        merged.add_incoming(usual, before)
-        merged.add_incoming(other, other_block)
+        return self._merged((usual, before), (other, other_block))
+
+    def _merged(self, *ways: tuple[Value, ir.Block]) -> Value:
+        merged = self.phi(ways[0][0].type)
+        for value, block in ways:
+            merged.add_incoming(value, block)
         return merged
 
     def any_lane(self, mask: Value) -> Value:
@@ -210,26 +239,6 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
         shuffle = _Shuffle(self.block, vector, "shufflevector", [a, a if b is None else b, mask])
         self._insert(shuffle)
         return shuffle
-
-    def unzipped(self, a: Value, b: Value) -> tuple[Value, Value]:
-        """The even lanes of two vectors, and the odd ones."""
-        both = range(2 * lanes_of(a))
-        return self.shuffled(a, both[0::2], b), self.shuffled(a, both[1::2], b)
-
-    def transposed(self, rows: Sequence[Value]) -> list[Value]:
-        """The columns of a matrix whose rows are vectors. The row count is a power of two."""
-        height, width = len(rows), lanes_of(rows[0])
-        padded = power_of_two_from(width)
-        flat = [self.shuffled(row, [k % width for k in range(padded)]) for row in rows]
-        while len(flat) > padded:
-            both = range(2 * lanes_of(flat[0]))
-            flat = [self.shuffled(a, both, b) for a, b in zip(flat[::2], flat[1::2], strict=True)]
-        # Each round moves one bit of the column number to the top of an element's position.
-        for _ in range(padded.bit_length() - 1 if height > 1 else 0):
-            halves = [self.unzipped(a, b) for a, b in zip(flat[::2], flat[1::2], strict=True)]
-            flat = [even for even, _ in halves] + [odd for _, odd in halves]
-        starts = [divmod(column * height, lanes_of(flat[0])) for column in range(width)]
-        return [self.shuffled(flat[k], range(lane, lane + height)) for k, lane in starts]
 
     def read(self, pointer: Value, dtype: DType = INT64, lanes: int = 1) -> Value:
         value = self.load(pointer, align=dtype.itemsize, typ=_type_in_memory(dtype, lanes))

@@ -10,7 +10,7 @@ from fitling.engines.native.arithmetic import argument
 from fitling.engines.native.fusion import Group, domain_of, fuse, is_alias, owner, plain
 from fitling.engines.native.kernels import LIVE
 from fitling.engines.native.memory import Access, Space, allocate, dense_strides
-from fitling.engines.native.steps import Reduction, Repeat, Step, Steps
+from fitling.engines.native.steps import LONG_TILE, Reduction, Repeat, Step, Steps
 from fitling.graph.lookup import scatter_add, take
 from fitling.graph.node import BOOL, Node, Shape, constant, in_order, number_in
 from fitling.graph.recurrence import scan, scan_result
@@ -73,7 +73,7 @@ class Lowering:
 
     def new_array(self, node: Node, space: Space | None = None, lasts: bool = False) -> Access:
         space = space or (Space.PART if node.per_example else Space.SHARED)
-        dense = node.per_example or node.op is reshape
+        dense = node.op is reshape or (node.per_example and self.steps.tile < LONG_TILE)
         return allocate(space, self._lengths(node), node.dtype, lasts=lasts, dense=dense)
 
     def place(self, node: Node) -> Access:

@@ -20,12 +20,14 @@ from fitling.engines.native.jit import Library, compiling, object_code, outside_
 from fitling.engines.native.lowering import is_literal
 from fitling.engines.native.memory import Access, Space, power_of_two_from
 from fitling.engines.native.planner import Tiling, plan_for
+from fitling.engines.native.steps import LONG_TILE
 from fitling.graph.node import FLOAT64, Array, Primitive, Shape, constant, in_order
 from fitling.graph.recurrence import Body
 from fitling.graph.reductions import contract
 
 _MOST_PROGRAMS = 64
 _MOST_BYTES_IN_A_TILE = 2**27
+_FAR_BEYOND = 4
 WORK_WORTH_A_THREAD = 220_000
 """A part of a batch with less work than this is over before another core has fetched θ."""
 
@@ -134,8 +136,11 @@ def tiling_for(loop: Loop, batches: Batches, threads: int) -> Tiling:
     target = targets.host()
     floats = [node.dtype for node in loop.nodes if node.per_example and node.dtype.kind == "f"]
     lanes = target.lanes(min(floats, key=lambda dtype: dtype.itemsize, default=FLOAT64))
-    has_products = any(node.op is contract and node.per_example for node in loop.nodes)
-    usual = max(4 * lanes, 32 if has_products else 64)
+    products = [node for node in loop.nodes if node.op is contract and node.per_example]
+    usual = max(4 * lanes, 32 if products else 64)
+    matrices = [factor for node in products for factor in node.inputs if not factor.per_example]
+    if any(m.size * m.dtype.itemsize > _FAR_BEYOND * target.cache_bytes for m in matrices):
+        usual = LONG_TILE
     # Where one example takes megabytes, as a very long sequence does, a tile holds only a few.
     footprint = sum(
         node.size * node.dtype.itemsize
@@ -153,7 +158,7 @@ def tiling_for(loop: Loop, batches: Batches, threads: int) -> Tiling:
         tile = max(power_of_two_from(in_part), 2)
     else:
         tile = min(
-            range(lanes, 2 * usual, lanes),
+            range(lanes, min(2 * usual, LONG_TILE + 1), lanes),
             key=lambda tile: (
                 math.ceil(in_part / tile) * (tile + lanes / 2) * (1 + 0.15 * (tile > usual))
             ),

@@ -20,6 +20,9 @@ from fitling.graph.transcendental import is_costly
 
 _ELEMENTS_WORTH_DIVIDING = 4096
 _CHAINS = 4
+LONG_TILE = 128
+"""For matrices far larger than the cache, so that each fetch of one serves many examples."""
+_PANELS_IN_THE_CACHE = 5
 
 
 @dataclass(frozen=True)
@@ -96,9 +99,18 @@ class Steps:
             lanes,
             unroll,
             divided,
+            self._panel(reduction),
         )
         is_tiny = size <= lanes * unroll and not (reduction.factors or is_series)
         return Step(kernel, (*reduction.factors, *arrays), is_tiny, divided)
+
+    def _panel(self, reduction: Reduction) -> int:
+        """How many of a product's rows stay in the cache while a long tile's vectors pass."""
+        if self.tile < LONG_TILE or len(reduction.factors) != 2:
+            return 0
+        terms = math.prod(self.tile if length == LIVE else length for length in reduction.summed)
+        row_bytes = terms * reduction.factors[0].layout.dtype.itemsize
+        return max(self.target.cache_bytes // _PANELS_IN_THE_CACHE // row_bytes, 1)
 
     def copy(self, lengths: Shape, source: Access, destination: Access) -> Step:
         return self.nest(lengths, [argument(0, source.layout.dtype)], [source], [destination])

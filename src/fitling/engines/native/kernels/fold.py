@@ -18,6 +18,7 @@ from fitling.engines.native.code import (
 )
 from fitling.engines.native.kernels import LIVE, Setting, even_block
 from fitling.engines.native.kernels.nest import accumulate
+from fitling.engines.native.shuffles import unzipped
 from fitling.graph.node import DType, Shape
 from fitling.graph.reductions import IDENTITIES
 
@@ -123,7 +124,7 @@ def _folded(code: Code, combine: str, dtype: DType, vectors: Sequence[Value]) ->
     for _ in range(lanes_of(vectors[0]).bit_length() - 1):
         if len(vectors) > 1:
             pairs = itertools.zip_longest(vectors[::2], vectors[1::2], fillvalue=vectors[-1])
-            halves = [code.unzipped(a, b) for a, b in pairs]
+            halves = [unzipped(code, a, b) for a, b in pairs]
         else:
             lanes = range(lanes_of(vectors[0]))
             halves = [

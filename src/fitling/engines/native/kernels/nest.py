@@ -7,17 +7,21 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from fitling.engines.native.arithmetic import argument, emit, emit_primitive
 from fitling.engines.native.code import Code, Cursor, Value, number
 from fitling.engines.native.job import Field
 from fitling.engines.native.kernels import LIVE, Setting, even_block
-from fitling.engines.native.memory import CACHE_LINE
+from fitling.engines.native.memory import CACHE_LINE, round_up
 from fitling.graph import elementwise as ew
 from fitling.graph.node import DType, Node, Shape
 from fitling.graph.reductions import IDENTITIES
 
 _MOST_ROWS_IN_A_BLOCK = 12
+_PRODUCTS_IN_A_ROUND = 48
+"""Of the innermost loop. With so many, counting the rounds costs next to nothing."""
+_PRODUCTS_WORTH_UNROLLING = 2**16
 _BYTES_AHEAD_IN_A_STREAM = 2048
 _BYTES_BEYOND_THE_NEAR_CACHES = 2**14
 
@@ -46,6 +50,8 @@ class Nest:
     """How many vectors to treat in one go, where there are no factors."""
     divided: bool
     """Whether the work is divided among the parts."""
+    panel: int
+    """About how many rows to finish before the next are begun. With 0, all are one panel."""
 
     def emit(self, setting: Setting, arrays: Sequence[Cursor]) -> None:
         code, last = setting.code, len(self.lengths) - 1
@@ -54,6 +60,9 @@ class Nest:
         # Vectors are outside rows, so the operand that they come from stays in the nearest cache.
         loops = [(axis, 1) for axis in outer] + [(last, vectors * self.lanes)]
         loops += [(row_axis, rows)] if row_axis is not None else []
+        usual_shape = rows, min(vectors * self.lanes, self.lengths[last])
+        if row_axis is not None and 0 < self.panel < self.lengths[row_axis]:
+            loops.insert(len(outer), (row_axis, round_up(self.panel, rows)))
         steady = {
             position: array.load(0, 0, self.lanes)
             for position, array in enumerate(arrays[: -len(self.formula)])
@@ -63,7 +72,8 @@ class Nest:
         def enter(depth: int, cursors: Sequence[Cursor], counts: dict[int, int]) -> None:
             if depth == len(loops):
                 shape = counts.get(row_axis, 1) if row_axis is not None else 1, counts[last]
-                _Block(self, setting, cursors, steady, row_axis, *shape).emit()
+                terms = self._terms_in_a_round(*shape) if shape == usual_shape else 1
+                _Block(self, setting, cursors, steady, row_axis, *shape, terms).emit()
                 return
             axis, block = loops[depth]
 
@@ -76,9 +86,17 @@ class Nest:
                 if self.divided and not depth
                 else code.blocks
             )
-            each_block(self.lengths[axis], block, body)
+            each_block(counts.get(axis, self.lengths[axis]), block, body)
 
         enter(0, arrays, {})
+
+    def _terms_in_a_round(self, rows: int, width: int) -> int:
+        """How far to unroll the sum. Longer code takes longer to compile, so it must be used."""
+        summed = [4 * self.lanes if length == LIVE else length for length in self.summed]
+        if self.factors != 2 or math.prod([*self.lengths, *summed]) < _PRODUCTS_WORTH_UNROLLING:
+            return 1
+        terms = min(_PRODUCTS_IN_A_ROUND // (rows * -(-width // self.lanes)), 4)
+        return terms if summed and summed[-1] >= 2 * terms else 1
 
     def _register_block(self, code: Code, arrays: Sequence[Cursor]) -> tuple[int | None, int, int]:
         """An axis of rows, and how many rows by how many vectors to hold in registers."""
@@ -86,7 +104,8 @@ class Nest:
         if not self.factors:
             return None, 1, min(vectors, self.unroll)
         registers = code.target.registers
-        vectors = even_block(vectors, 2 if registers < 32 else 5 if vectors == 5 else 4)
+        widest = (5 if vectors == 5 else 4) if registers >= 32 else 3 if vectors % 2 else 2
+        vectors = even_block(vectors, widest)
         if len(self.lengths) == 1:
             return None, 1, vectors
         # Rows are best where they all use the same vectors, each with a scalar of its own.
@@ -99,7 +118,7 @@ class Nest:
             range(len(self.lengths) - 1),
             key=lambda axis: (not any(s[axis] for s in moving), self.lengths[axis]),
         )
-        most = min((registers - vectors - 2) // vectors, _MOST_ROWS_IN_A_BLOCK)
+        most = min((registers - vectors - 1) // vectors, _MOST_ROWS_IN_A_BLOCK)
         return (
             row_axis,
             even_block(self.lengths[row_axis], most if self.factors == 2 else 2),
@@ -129,6 +148,8 @@ class _Block:
     row_axis: int | None
     rows: int
     width: int
+    terms: int
+    """How many of a sum's terms are added in one round of its loop."""
 
     def emit(self) -> None:
         nest, code = self.nest, self.setting.code
@@ -192,25 +213,35 @@ class _Block:
         nest, code = self.nest, self.setting.code
         factors, dtype = self.arrays[: nest.factors], self.arrays[0].layout.dtype
         axes = range(len(nest.lengths), len(nest.lengths) + len(nest.summed))
+        positions = range(nest.factors)
         self._prefetch_outputs(places)
 
-        def step(indices: list[Value], *so_far: Value) -> list[Value]:
-            moved = [factor.moved(axes, indices) for factor in factors]
-            self._prefetch_next_rows(moved if indices else (), indices[-1:] and indices[-1])
-            load = self._loader(moved)
-            return [
-                accumulate(code, nest.combine, dtype, s, *(load(p, *at) for p in range(len(moved))))
-                for s, at in zip(so_far, places, strict=True)
-            ]
+        def add_terms(cursors: Sequence[Cursor], k: Value, count: int, *sums: Value) -> Any:
+            first = [cursor.moved(axes[-1:], [k]) for cursor in cursors] if axes else cursors
+            self._prefetch_next_rows(first if axes else (), k, count)
+            for term in range(count):
+                load = self._loader([c.moved(axes[-1:], [term]) for c in first] if term else first)
+                sums = tuple(
+                    accumulate(code, nest.combine, dtype, s, *(load(p, *at) for p in positions))
+                    for s, at in zip(sums, places, strict=True)
+                )
+            return sums
 
-        lengths = [self.setting.live if length == LIVE else length for length in nest.summed]
+        def innermost(indices: list[Value], *sums: Value) -> Sequence[Value]:
+            moved = [factor.moved(axes[:-1], indices) for factor in factors]
+            return code.unrolled(length, self.terms, functools.partial(add_terms, moved), sums)
+
+        *outer, length = [self.setting.live if n == LIVE else n for n in nest.summed or [1]]
         start = number(IDENTITIES[nest.combine], dtype, nest.lanes)
-        return code.loop_nest(lengths, step, [start] * len(places))
+        return code.loop_nest(outer, innermost, [start] * len(places))
 
     def _is_large(self, array: Cursor) -> bool:
+        return self._bytes_in(array) > _BYTES_BEYOND_THE_NEAR_CACHES
+
+    def _bytes_in(self, array: Cursor) -> int:
         lengths = (*self.nest.lengths, *self.nest.summed)
         reach = [n for n, stride in zip(lengths, array.layout.strides, strict=False) if stride]
-        return abs(math.prod(reach)) * array.layout.dtype.itemsize > _BYTES_BEYOND_THE_NEAR_CACHES
+        return abs(math.prod(reach)) * array.layout.dtype.itemsize
 
     def _prefetch_outputs(self, places: Sequence[tuple[int, int]], bytes_ahead: int = 0) -> None:
         """Outputs that are far away, or in another core's cache, arrive while the work goes on."""
@@ -220,13 +251,19 @@ class _Block:
                 pointer = output.at(self._locate(output, *place)[0])
                 code.prefetch(code.advance(pointer, bytes_ahead), to_write=True)
 
-    def _prefetch_next_rows(self, factors: Sequence[Cursor], step: Value) -> None:
+    def _prefetch_next_rows(self, factors: Sequence[Cursor], step: Value, steps: int) -> None:
         """Hardware foresees neither a walk down columns nor the jump to the next rows."""
         code = self.setting.code
-        for factor in filter(self._is_large, factors if self.row_axis is not None else ()):
-            row_stride = factor.layout.strides[self.row_axis or 0]
-            if row_stride == 1:
-                code.prefetch(code.advance(factor.pointer, 2 * CACHE_LINE), locality=2)
-            elif row_stride and factor.layout.strides[-1] == 1 and self.nest.summed[-1] != LIVE:
+        for factor in factors if self.row_axis is not None else ():
+            row_stride, stride = (factor.layout.strides[k] for k in (self.row_axis or 0, -1))
+            if row_stride == 1 and self._bytes_in(factor) > code.target.cache_bytes:
+                for k in range(steps):
+                    code.prefetch(code.advance(factor.at(k * stride), 2 * CACHE_LINE), locality=2)
+            elif (
+                row_stride > 1
+                and stride == 1
+                and self.nest.summed[-1] != LIVE
+                and self._is_large(factor)
+            ):
                 ahead = code.plus(self.rows * row_stride, code.times(step, self.rows - 1))
                 code.prefetch(factor.at(ahead), locality=2)

@@ -9,6 +9,7 @@ from fitling.engines.native.code import INDEX, Code, Cursor, Value, index
 from fitling.engines.native.job import Field
 from fitling.engines.native.kernels import Setting
 from fitling.engines.native.memory import CACHE_LINE, power_of_two_from
+from fitling.engines.native.shuffles import transposed
 from fitling.graph.node import Shape
 
 
@@ -16,7 +17,7 @@ from fitling.graph.node import Shape
 class Transfer:
     """Between the rows of one of the caller's arrays and a tile. It never reads past a row's end.
 
-    The arrays are the tile's row numbers and the tile, which is dense.
+    The arrays are the tile's row numbers and the tile, whose columns lie evenly apart.
     """
 
     array: int
@@ -46,23 +47,26 @@ class Transfer:
                 self._transpose(code, row_at, tile)
 
     def _transpose(self, code: Code, row_at: Callable[[Value], Cursor], tile: Cursor) -> None:
+        pitch = tile.layout.strides[-2] if self.width > 1 else 0
+
         def group(first_lane: Value, lanes: int) -> None:
             rows = [row_at(code.plus(first_lane, lane)) for lane in range(lanes)]
 
             def block(column: Value, count: int) -> None:
                 in_rows = [Cursor(code, row.at(column), row.layout) for row in rows]
-                start = code.plus(code.times(column, self.tile), first_lane)
+                start = code.plus(code.times(column, pitch), first_lane)
                 in_tile = Cursor(code, tile.at(start), tile.layout)
                 if self.outward:
-                    vectors = [in_tile.load(k * self.tile, 1, lanes) for k in range(count)]
-                    for row, vector in zip(in_rows, code.transposed(_padded(vectors)), strict=True):
+                    vectors = [in_tile.load(k * pitch, 1, lanes) for k in range(count)]
+                    for row, vector in zip(in_rows, _transposed(in_tile, vectors), strict=True):
                         row.store(vector, count=count)
                     return
                 if self.width > 4 * lanes:
                     for row in in_rows:
                         code.prefetch(code.advance(row.pointer, 4 * CACHE_LINE))
-                for k, vector in enumerate(code.transposed([r.load(0, 1, count) for r in in_rows])):
-                    in_tile.store(vector, k * self.tile)
+                loaded = [row.load(0, 1, count) for row in in_rows]
+                for k, vector in enumerate(_transposed(in_tile, loaded)):
+                    in_tile.store(vector, k * pitch)
 
             code.blocks(self.width, lanes, block)
 
@@ -86,7 +90,7 @@ class Turn:
         def block(indices: list[Value], count: int) -> None:
             source, destination = (a.moved(range(len(indices)), indices) for a in arrays)
             rows = [source.load(k * source.layout.strides[-2], 1, tile_lanes) for k in range(count)]
-            for lane, vector in enumerate(code.transposed(_padded(rows))):
+            for lane, vector in enumerate(_transposed(source, rows)):
                 destination.store(vector, lane * destination.layout.strides[-1])
 
         def plane(indices: list[Value]) -> None:
@@ -101,5 +105,6 @@ class Turn:
         code.loop_nest(outer, plane)
 
 
-def _padded(vectors: list[Value]) -> list[Value]:
-    return vectors + vectors[-1:] * (power_of_two_from(len(vectors)) - len(vectors))
+def _transposed(array: Cursor, vectors: list[Value]) -> list[Value]:
+    padding = vectors[-1:] * (power_of_two_from(len(vectors)) - len(vectors))
+    return transposed(array.code, vectors + padding, array.layout.dtype)
