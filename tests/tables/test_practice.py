@@ -8,7 +8,7 @@ from sklearn import metrics
 import fitling as fl
 from fitling.files.tables import open_table
 from fitling.report.importance import importances
-from fitling.tables import base, job
+from fitling.tables import job, learner
 from fitling.tables.calibration import Calibration
 from fitling.tables.job import Roles, TableJob
 from fitling.tables.pages import effect_of
@@ -43,7 +43,7 @@ def test_what_is_held_out_is_never_learnt_from(roles, is_streamed, tmp_path, mon
     (name,) = roles.values()
     with open_table(tmp_path / "t.csv") as file:
         work = TableJob(file, Roles("y", **roles), seed=0)
-        training, held_out, rows = work._fit(fl.Regressor(**SMALL), True, None)
+        _, training, held_out, rows = work._fit(job.Choices((8,), epochs=2), True, None)
 
     learnt, later = (part.frame[name].astype(int) for part in (training, held_out))
     assert rows == 1000 and 150 < len(later) < 250 and not {*learnt} & {*later}
@@ -152,7 +152,7 @@ def test_a_large_table_in_memory_is_streamed_and_keeps_a_rare_class(monkeypatch)
         "_FEW_ROWS": 100,
         "CELLS_IN_A_SAMPLE": 600,
     }.items():
-        monkeypatch.setattr(base, name, value)
+        monkeypatch.setattr(learner, name, value)
     x = np.sort(np.random.default_rng(0).normal(size=(3000, 2)), axis=0)
     labels = np.append(np.where(x[:-1, 0] > 0, "high", "low"), "rare")
     model = fl.Classifier(members=1, epochs=20).fit(x, labels)

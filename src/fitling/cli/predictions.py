@@ -114,7 +114,7 @@ def _of_table(
     outputs = saved.model.predictor(matrix)
     for name, count in unknown.items():
         counts[f"an unknown category in {name!r}, which counts as missing"] += count
-    if (classes := saved.learnt.get("classes_")) is None:
+    if (classes := saved.classes) is None:
         ends = () if level is None else saved.model.known_calibration().interval(outputs, level)
         return _named(outputs, *ends)
     added: dict[str, Any] = {"prediction": classes[outputs.argmax(axis=1)]}

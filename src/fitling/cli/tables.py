@@ -18,7 +18,7 @@ from fitling.errors import FitlingError, suggest
 from fitling.files.cells import number_in
 from fitling.files.tables import Options, open_table
 from fitling.report import text
-from fitling.tables.job import Roles, TableJob, TableRun
+from fitling.tables.job import Choices, Roles, TableJob, TableRun
 from fitling.tables.pages import table_page
 from fitling.tables.scores import LEVEL, comparison
 
@@ -44,7 +44,7 @@ def fit_table(
     seed: int,
     **settings: Any,
 ) -> Result:
-    settings |= {"layers": None if layers is None else _widths(layers), "progress": True}
+    settings["layers"] = None if layers is None else _widths(layers)
     wanted = [roles.target, roles.group, roles.time]
     with contextlib.ExitStack() as stack:
         file = stack.enter_context(open_table(data, reading, wanted))
@@ -55,11 +55,11 @@ def fit_table(
         plain = replace(reading, sheet=None, style=replace(reading.style, categories=()))
         other = stack.enter_context(open_table(test, plain, wanted)) if test else None
         notes += [f"In {other.path.name}: {note}" for note in other.notes] if other else []
-        run = job.run(other, checkpoint, **settings)
+        run = job.run(other, checkpoint, choices := Choices(**settings))
         # With a test table, the scored model has learnt from all the rows already.
-        saved = job.refitted(run.estimator, checkpoint) if refit and not test else run.estimator
-    model, held_out, target = run.estimator.model_, run.scores["held out"], job.target
-    dropped, no_target = job.dropped | run.estimator.dropped_, file.rows - run.rows
+        saved = job.refitted(run.table, checkpoint, choices) if refit and not test else run.table
+    model, held_out, target = run.table.model, run.scores["held out"], job.target
+    dropped, no_target = job.dropped | model.encoding.dropped, file.rows - run.rows
     sources = model.encoding.sources
     names = {kind: [source.name for source in sources if source.kind == kind] for kind in _KINDS}
     where = f"more in {test.name}" if test else f"held out{job.ranks.describe()}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from fitling.data import words
 from fitling.data.columns import Column
 from fitling.data.frames import column
 from fitling.data.meaning import Meaning
+from fitling.data.rows import Data
 from fitling.data.standardize import Standardizer
 from fitling.errors import FitlingError
 from fitling.files.records import Record, built, checked
@@ -97,6 +98,11 @@ class Encoding:
             float, copy=False
         ), unknown
 
+    def rows(self, frame: pd.DataFrame, y: Array) -> Data:
+        if len(frame) != len(y):
+            raise FitlingError(f"The lengths differ: X has {len(frame)} rows, but y has {len(y)}.")
+        return Data(self.matrix(frame)[0], y)
+
     def to_record(self) -> Record:
         return asdict(self)
 
@@ -106,6 +112,11 @@ class Encoding:
         if any(len(set(source.levels)) != len(source.levels) for source in sources):
             raise FitlingError("a category is listed twice")
         return cls(sources, checked("dropped", record["dropped"], dict[str, str]))
+
+
+def describe_unknown(counts: Mapping[str, int]) -> str:
+    listed = ", ".join(f"{count:,} in {name!r}" for name, count in counts.items())
+    return f"Rows with an unknown category, which counts as missing: {listed}."
 
 
 def _category_or_text(cells: Column, may_identify: bool) -> tuple[Meaning, str | None]:

@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping
+
 import numpy as np
 import pandas as pd
-from sklearn.utils.multiclass import type_of_target
 
+from fitling.data.rows import Data
 from fitling.errors import FitlingError
-from fitling.graph.node import Array
+from fitling.graph.node import FLOAT64, Array
 
 MOST_CLASSES = 1000
 
 
 def classes_in(labels: Array) -> Array:
     classes = np.unique(labels)
-    if len(classes) and type_of_target(classes[:20], raise_unknown=True) == "continuous":
-        raise FitlingError(
-            "Unknown label type: continuous. For a target that is a quantity, use regression."
-        )
     if len(classes) < 2:
         raise FitlingError(
             f"The target has only one class, {classes.tolist()}, so there is nothing to tell apart."
         )
     check_class_count(len(classes))
     return classes
+
+
+def class_weights(
+    given: Mapping[Hashable, float] | str | None, classes: Array, codes: Array
+) -> Array | None:
+    """One for each class. scikit-learn's own function would look for the class "007" under 7."""
+    if given is None or given == "balanced":
+        return None if given is None else len(codes) / len(classes) / np.bincount(codes)
+    labels = classes.tolist()
+    if not isinstance(given, Mapping) or (set(given) - set(labels) and set(labels) - set(given)):
+        raise FitlingError(
+            f'class_weight is "balanced", or a weight for some of the classes {labels[:10]}, not '
+            f"{given!r:.80}."
+        )
+    positions = np.arange(len(labels))
+    return Data.of(FLOAT64, positions, positions, [given.get(k, 1) for k in labels]).weights
 
 
 def check_class_count(count: int) -> None:

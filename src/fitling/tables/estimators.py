@@ -10,13 +10,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, column_or_1d
+from sklearn.utils.multiclass import type_of_target
 
 from fitling.data.examples import Table
 from fitling.data.rows import Data
 from fitling.errors import FitlingError
 from fitling.graph.node import FLOAT64, Array
 from fitling.tables.base import TableEstimator
-from fitling.tables.classes import classes_in, codes_of
+from fitling.tables.classes import class_weights, classes_in, codes_of
 
 
 class Regressor(RegressorMixin, TableEstimator):  # type: ignore[misc]
@@ -87,23 +88,18 @@ class Classifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
                 "Drop the rows with no label."
             )
         if is_first:
+            if (
+                len(labels)
+                and type_of_target(np.unique(labels)[:20], raise_unknown=True) == "continuous"
+            ):
+                raise FitlingError(
+                    "Unknown label type: continuous. For a quantity, use regression."
+                )
             self.classes_ = classes_in(labels)
         return codes_of(labels, self.classes_)
 
     def _class_weights(self, y: Array) -> Array | None:
-        given, classes = self.class_weight, self.classes_.tolist()
-        if given is None or given == "balanced":
-            return None if given is None else len(y) / len(classes) / np.bincount(y)[y]
-        # scikit-learn's own function would look for the class "007" under 7.
-        if not isinstance(given, Mapping) or (
-            set(given) - set(classes) and set(classes) - set(given)
-        ):
-            raise FitlingError(
-                f'class_weight is "balanced", or a weight for some of the classes {classes[:10]}, '
-                f"not {given!r:.80}."
-            )
-        weights = np.array([given.get(label, 1) for label in classes])[y]
-        return Data.of(FLOAT64, y, y, weights).weights
+        return class_weights(self.class_weight, self.classes_, y)
 
     def predict_proba(self, X: Table) -> Array:
         """A row of probabilities for each row of X, in the order of `classes_`."""

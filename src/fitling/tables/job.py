@@ -9,16 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
+from fitling.data.encoding import describe_unknown
 from fitling.data.frames import column
+from fitling.engines import Hardware
 from fitling.errors import FitlingError
 from fitling.files.names import find_name
 from fitling.files.tables import CELLS_IN_A_PIECE, TableFile
 from fitling.graph.node import Array
+from fitling.report.progress import progress_bar
 from fitling.report.text import counted
-from fitling.tables.base import describe_unknown
-from fitling.tables.estimators import Classifier, Regressor
+from fitling.solve.runtime import Runtime
+from fitling.tables.classes import class_weights, classes_in, codes_of
+from fitling.tables.ensemble import Settings
+from fitling.tables.learner import Learner, Pair
+from fitling.tables.saved import SavedTable
 from fitling.tables.scores import Scores
 from fitling.tables.splits import Ranks, stratified
 from fitling.tables.streaming import MOST_CELLS_IN_MEMORY, validation_share
@@ -39,6 +44,17 @@ class Roles:
     time: str | None = None
 
 
+@dataclass(frozen=True)
+class Choices:
+    """Those of an estimator's parameters that a command has."""
+
+    layers: Sequence[int] | None = None
+    epochs: int | None = None
+    class_weight: Any = None
+    engine: str = "auto"
+    threads: int | None = None
+
+
 class Rows(NamedTuple):
     frame: pd.DataFrame
     y: Array
@@ -54,7 +70,7 @@ class Rows(NamedTuple):
 
 @dataclass
 class TableRun:
-    estimator: Regressor | Classifier
+    table: SavedTable
     """The one that was scored."""
     rows: int
     """Those with a target."""
@@ -120,13 +136,11 @@ class TableJob:
     def _pieces(self) -> Iterator[Rows]:
         return map(self._rows, self.file.chunks()) if self.is_streamed else iter([self.sample])
 
-    def _pair(self, rows: Rows) -> tuple[pd.DataFrame, Array]:
-        return rows.frame[self.features], rows.y
+    def _pair(self, rows: Rows, classes: Array | None) -> Pair:
+        return rows.frame[self.features], rows.y if classes is None else codes_of(rows.y, classes)
 
-    def run(self, test: TableFile | None, checkpoint: Path | None, **settings: Any) -> TableRun:
-        keep = [name for name in self.keep if name in self.features]
-        kind = Classifier if self.has_classes else Regressor
-        estimator, notes = kind(random_state=self.seed, keep=keep, **settings), []
+    def run(self, test: TableFile | None, checkpoint: Path | None, choices: Choices) -> TableRun:
+        notes = []
         if test:
             # What is wrong with the test rows is found before the fit, rather than after it.
             held_out = self._rows(self._sample(test, MOST_CELLS_IN_MEMORY))
@@ -136,36 +150,40 @@ class TableJob:
                 notes.append(
                     f"Scored {len(held_out.y):,} of the {test.rows:,} rows in {test.path.name}."
                 )
-        training, aside, rows = self._fit(estimator, not test, checkpoint)
+        table, training, aside, rows = self._fit(choices, not test, checkpoint)
+        model, classes = table.model, table.classes
         held_out = held_out if test else aside
-        if self.has_classes and not (is_known := np.isin(held_out.y, estimator.classes_)).all():
+        if classes is not None and not (is_known := np.isin(held_out.y, classes)).all():
             if not is_known.any():
                 raise FitlingError("No held-out row has a class that the training rows have.")
             lost = counted(int(np.sum(~is_known)), "held-out row")
             notes.append(f"The scores leave out {lost} of classes that the training rows lack.")
             held_out = held_out.where(is_known)
         some = np.random.default_rng(self.seed).permutation(len(training.y))[:_MOST_ROWS_SCORED]
-        scores = {"training": estimator.scored(*training.where(some))}
-        scores["held out"] = last = estimator.scored(*held_out)
+        scores = {}
+        for name, own in {"training": training.where(some), "held out": held_out}.items():
+            data = model.encoding.rows(own.frame, self._pair(own, classes)[1])
+            scores[name] = last = Scores.of(model, data.x, data.y, classes)
         if self.ranks.time and not test:
             # Only the latest rows show how far the model misses on rows that come after its own.
-            estimator.model_.calibration = last.calibration()
+            model.calibration = last.calibration()
             scores["held out"] = replace(last, coverage=None)
-        if test and (unknown := estimator.count_unknown(held_out.frame)):
+        if test and (unknown := model.encoding.matrix(held_out.frame)[1]):
             notes.append(describe_unknown(unknown))
-        return TableRun(estimator, rows, len(held_out.y), scores, notes)
+        return TableRun(table, rows, len(held_out.y), scores, notes)
 
-    def refitted(self, scored: Regressor | Classifier, checkpoint: Path | None) -> Any:
+    def refitted(self, scored: SavedTable, checkpoint: Path | None, choices: Choices) -> SavedTable:
         """A model of all the rows."""
-        estimator = clone(scored)
-        self._fit(estimator, False, checkpoint and Path(f"{checkpoint}.refit"))
+        table = self._fit(choices, False, checkpoint and Path(f"{checkpoint}.refit"))[0]
         if self.ranks.time:
-            estimator.model_.calibration = scored.model_.calibration
-        return estimator
+            table.model.calibration = scored.model.calibration
+        return table
 
-    def _fit(self, estimator: Any, holds_out: bool, checkpoint: Any) -> tuple[Rows, Rows, int]:
-        """The rows that it learnt from or some of them, those held out, and how many there are."""
-        sample, ranks, estimator.target_ = self.sample, self.ranks, self.target.name
+    def _fit(
+        self, choices: Choices, holds_out: bool, checkpoint: Path | None
+    ) -> tuple[SavedTable, Rows, Rows, int]:
+        """With the rows that it learnt from or some of them, those held out, and their count."""
+        sample, ranks = self.sample, self.ranks
         share = (
             min(_HELD_OUT, _MOST_ROWS_SCORED / self.file.rows) if self.is_streamed else _HELD_OUT
         )
@@ -175,9 +193,8 @@ class TableJob:
             is_aside = stratified(sample.y, self.has_classes, share, self.seed)
         training = sample.where(~is_aside)
         if not self.is_streamed:
-            groups = ranks.groups(training.frame)
-            estimator.fit(*self._pair(training), checkpoint=checkpoint, groups=groups)
-            return training, sample.where(is_aside), len(sample.y)
+            table = self._learnt(choices, checkpoint, training)
+            return table, training, sample.where(is_aside), len(sample.y)
         # The rows just below the held-out ones serve for early stopping.
         lower, set_aside, rows = ranks.cut(training.frame, validation_share(self.file.rows)), [], 0
         for piece in self._pieces():
@@ -192,6 +209,33 @@ class TableJob:
             is_learnt |= is_first & ~np.isin(sample.y, sample.y[is_learnt])
         training = sample.where(is_learnt)
         pieces = (piece.where(ranks(piece.frame) < lower) for piece in self._pieces())
-        pairs, validation = map(self._pair, pieces), self._pair(aside.where(~is_held_out))
-        estimator.fit_pieces(self._pair(training), pairs, self.file.rows, checkpoint, validation)
-        return training, aside.where(is_held_out), rows
+        table = self._learnt(choices, checkpoint, training, (pieces, aside.where(~is_held_out)))
+        return table, training, aside.where(is_held_out), rows
+
+    def _learnt(
+        self,
+        choices: Choices,
+        checkpoint: Path | None,
+        training: Rows,
+        stream: tuple[Iterable[Rows], Rows] | None = None,
+    ) -> SavedTable:
+        """A stream is the pieces that `training` is a sample of, and rows for early stopping."""
+        classes = classes_in(training.y) if self.has_classes else None
+        frame, y = self._pair(training, classes)
+        learnt = {"feature_names_in_": np.array(self.features, object)}
+        keep, weights, count = [name for name in self.keep if name in self.features], None, 0
+        parameters = vars(choices) | {"random_state": self.seed, "keep": keep}
+        if classes is not None:
+            learnt["classes_"], count = classes, len(classes)
+            weights = class_weights(choices.class_weight, classes, y)
+        settings = Settings(choices.layers, epochs=choices.epochs, checkpoint=checkpoint)
+        with progress_bar(True) as show:
+            runtime = Runtime(Hardware(choices.engine, choices.threads), self.seed, show)
+            learner = Learner(settings, runtime, keep, count, weights)
+            if stream is None:
+                model = learner.fit(frame, y, groups=self.ranks.groups(training.frame))
+            else:
+                pairs = (self._pair(piece, classes) for piece in stream[0])
+                validation = self._pair(stream[1], classes)
+                model = learner.fit_pieces((frame, y), pairs, self.file.rows, validation)
+        return SavedTable(model, len(self.features), self.target.name, learnt, parameters)

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy import sparse
-from sklearn import linear_model
 
 from fitling.data.rows import Data
 from fitling.data.standardize import Standardizer
 from fitling.graph.node import Array
 from fitling.graph.traced import Tensor
 from fitling.models.blocks import lookup
+from fitling.solve.logistic import logistic
 from fitling.solve.ridge import Ridge
 
 _MOST_DENSE_COLUMNS, _MOST_ROWS = 500, 50_000
@@ -41,29 +40,33 @@ class Linear:
         """Ridge regression, or logistic regression."""
         data, numbers = data.sample(_MOST_ROWS), data.x.shape[1] - len(category_counts)
         y, scale = data.y.astype(float), Standardizer.of(data.x[:, :numbers]).factor
-        codes = data.x[:, numbers:].T.astype(int)
-        tables = [sparse.eye_array(count, format="csr") for count in category_counts]
-        one_hots = [table[own] for table, own in zip(tables, codes, strict=True)]
-        scaled = data.x[:, :numbers] * scale
+        design = _design(data.x[:, :numbers] * scale, data.x[:, numbers:], category_counts)
         factors = np.append(scale, np.ones(sum(category_counts)))[:, None]
-        if is_dense := sum(category_counts) <= _MOST_DENSE_COLUMNS:
-            design = np.hstack([scaled, *(part.toarray() for part in one_hots)])
+        if classes:
+            # A class that these rows lack gets no weights, and next to no chance.
+            found = np.zeros((design.shape[1], classes))
+            present, labels = np.unique(y.astype(int), return_inverse=True)
+            sizes = np.ones(len(y)) if data.weights is None else data.weights
+            own = logistic(design.astype(np.float32), labels, sizes, len(present))
+            found[-1], found[:, present] = own[-1].max() - 10, own
+        elif isinstance(design, np.ndarray):
+            targets = y.reshape(len(y), -1).T
+            ridges = [Ridge.fit(design[:, :-1], one, 1.0, data.weights) for one in targets]
+            found = np.array([[*ridge.weights, ridge.intercept] for ridge in ridges]).T
         else:
-            design = sparse.hstack([sparse.csr_array(scaled), *one_hots], "csr")
-        # A class that these rows lack gets no weights, and next to no chance.
-        weights = np.zeros((len(factors), classes))
-        intercept = np.where(np.isin(range(classes), y), 0, -10.0)
-        if not classes and is_dense:
-            ridges = [Ridge.fit(design, one, 1.0, data.weights) for one in y.reshape(len(y), -1).T]
-            weights = np.array([ridge.weights for ridge in ridges]).T
-            intercept = np.array([ridge.intercept for ridge in ridges])
-        elif not classes:
-            model = linear_model.Ridge().fit(design, y, data.weights)
-            weights, intercept = np.atleast_2d(model.coef_).T, np.atleast_1d(model.intercept_)
-        elif len(present := np.unique(y).astype(int)) > 1:
-            with warnings.catch_warnings(action="ignore"):
-                model = linear_model.LogisticRegression(max_iter=60, tol=1e-3)
-                model.fit(design, y, data.weights)
-            scored = present[-len(model.coef_) :]
-            weights[:, scored], intercept[scored] = model.coef_.T, model.intercept_
-        return cls(weights * factors, intercept, category_counts)
+            from sklearn import linear_model
+
+            model = linear_model.Ridge().fit(design[:, :-1], y, data.weights)
+            found = np.vstack([np.atleast_2d(model.coef_).T, model.intercept_])
+        return cls(found[:-1] * factors, found[-1], category_counts)
+
+
+def _design(numbers: Array, codes: Array, category_counts: Sequence[int]) -> Any:
+    """The numbers, a column for each category, and ones. With many categories it is sparse."""
+    pairs, ones = zip(codes.T.astype(int), category_counts, strict=True), np.ones((len(codes), 1))
+    if sum(category_counts) <= _MOST_DENSE_COLUMNS:
+        return np.hstack([numbers, *(np.eye(count)[own] for own, count in pairs), ones])
+    from scipy import sparse
+
+    one_hots = [sparse.eye_array(count, format="csr")[own] for own, count in pairs]
+    return sparse.hstack([sparse.csr_array(numbers), *one_hots, sparse.csr_array(ones)], "csr")

@@ -1,4 +1,4 @@
-"""What a table's model file holds. Predicting from it needs no scikit-learn."""
+"""What a table's model file holds. Making it and predicting from it need no scikit-learn."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fitling.errors import FitlingError
+from fitling.files import model_file
+from fitling.files.atomic import PathLike
 from fitling.files.names import MOST_COLUMNS
 from fitling.files.records import Record, checked
 from fitling.graph.node import Array
@@ -22,6 +24,22 @@ class SavedTable:
     target: str | None
     learnt: dict[str, Array]
     """Those of an estimator's `LEARNT` attributes that it has."""
+    settings: Record
+    """An estimator's parameters."""
+
+    @property
+    def classes(self) -> Array | None:
+        return self.learnt.get("classes_")
+
+    def save(self, path: PathLike) -> None:
+        kind = "regressor" if self.classes is None else "classifier"
+        model_file.write(path, kind, self.to_record())
+
+    def to_record(self) -> Record:
+        plain = {k: v for k, v in self.settings.items() if isinstance(v, int | str | list | tuple)}
+        learnt = {name: values.tolist() for name, values in self.learnt.items()}
+        about = {"features": self.features, "target": self.target}
+        return {"settings": plain, "learnt": learnt, **about, "model": self.model.to_record()}
 
     @classmethod
     def from_record(cls, kind: str, record: Record) -> SavedTable:
@@ -34,4 +52,6 @@ class SavedTable:
         wanted = np.shape(model.constant) if kind == "classifier" else ()
         if len(names) != features or np.shape(learnt.get("classes_", 0)) != wanted:
             raise FitlingError("the columns or the classes do not suit the graph")
-        return cls(model, features, checked("target", record["target"], str | None), learnt)
+        settings = {k: tuple(v) if type(v) is list else v for k, v in record["settings"].items()}
+        target = checked("target", record["target"], str | None)
+        return cls(model, features, target, learnt, settings)

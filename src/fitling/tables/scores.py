@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import rankdata
+import pandas as pd
 
 from fitling.graph.node import Array
 from fitling.report import text
@@ -64,7 +64,9 @@ class Scores:
         for k, label in enumerate(() if self.classes is None else self.classes):
             is_actual, is_said = self.y == k, predicted == k
             rows, right = np.sum(is_actual), np.sum(is_actual & is_said)
-            wins = rankdata(chances[:, k])[is_actual].sum() - rows * (rows + 1) / 2
+            wins = (
+                pd.Series(chances[:, k]).rank().to_numpy()[is_actual].sum() - rows * (rows + 1) / 2
+            )
             with np.errstate(invalid="ignore"):
                 shares = {"precision": right / is_said.sum(), "recall": right / rows}
                 found[str(label)] = {

@@ -7,10 +7,9 @@ each row's score comes from a model that did not see that row.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
-from sklearn.linear_model import Ridge
 
 from fitling.data.encoding import Encoding
 from fitling.data.rows import Data
@@ -18,6 +17,9 @@ from fitling.data.standardize import Standardizer
 from fitling.graph.node import Array
 from fitling.graph.traced import Tensor
 from fitling.models.blocks import lookup
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _FOLDS, _MOST_SCORES, _MOST_ROWS = 10, 16, 100_000
 _PENALTIES = (1.0, 4.0, 16.0, 64.0)
@@ -94,12 +96,16 @@ def _folds_of(x: Array, places: list[slice], groups: Array | None) -> Array:
     return keys.astype(int) % _FOLDS
 
 
-def _design(codes: Array, size: int) -> sparse.csr_array:
+def _design(codes: Array, size: int) -> csr_array:
+    from scipy.sparse import csr_array
+
     where = np.indices(codes.shape)[0][codes > 0], codes[codes > 0].astype(int)
-    return sparse.csr_array((_shares(codes)[codes > 0], where), (len(codes), size))
+    return csr_array((_shares(codes)[codes > 0], where), (len(codes), size))
 
 
-def _weights_by_fold(design: sparse.csr_array, y: Array, folds: Array) -> Array:
+def _weights_by_fold(design: csr_array, y: Array, folds: Array) -> Array:
+    from sklearn.linear_model import Ridge
+
     # Common words say less, so their weights are held nearer to zero.
     rarity = 1 + np.log((1 + len(y)) / (1 + (design > 0).sum(axis=0))) / 2
 
