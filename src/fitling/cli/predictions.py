@@ -6,13 +6,11 @@ import functools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from fitling.api.fits import Fits
-from fitling.api.result import Fit
 from fitling.cli.output import tell
 from fitling.data.frames import column
 from fitling.data.inputs import by_name
@@ -25,6 +23,10 @@ from fitling.graph.node import Array
 from fitling.report.text import counted
 from fitling.saved.loading import readers
 from fitling.tables.saved import SavedTable
+
+if TYPE_CHECKING:
+    from fitling.api.fits import Fits
+    from fitling.api.result import Fit
 
 _CELLS_IN_A_PIECE = 1_000_000
 
@@ -127,6 +129,8 @@ def _of_table(
 def _of_formula(
     model: Fit | Fits, frame: pd.DataFrame, level: float | None, counts: Counter[str]
 ) -> dict[str, Array]:
+    from fitling.api.result import Fit
+
     traced = model.model
     if traced.whole or traced.form.is_complex or traced.form.columns:
         raise FitlingError(

@@ -73,7 +73,8 @@ def _write_text(chunks: Iterable[pd.DataFrame], file: IO[str], separator: str) -
                 *_as_text(pd.Series(chunk.columns), separator).to_pylist(), sep=separator, file=file
             )
         lines = _joined(*(_as_text(cells, separator) for _, cells in chunk.items()), separator)
-        print("\n".join(lines.to_pylist()), file=file)
+        as_one_list = pa.ListArray.from_arrays([0, len(lines)], lines)
+        print(pc.binary_join(as_one_list, "\n")[0].as_py(), file=file)
 
 
 def number_types(chunks: Iterable[pd.DataFrame]) -> dict[str, pa.DataType]:

@@ -62,6 +62,8 @@ class Settings:
     checkpoint: PathLike | None = None
 
     def __post_init__(self) -> None:
+        if self.layers is not None:
+            object.__setattr__(self, "layers", np.ravel(self.layers).tolist())
         if self.members is not None:
             check_count("members", self.members)
         if not isinstance(self.network, Block | None):
@@ -102,9 +104,9 @@ class Trainer:
         self.data = self.prepared(data, groups)
         usual = [] if settings.network else network.usual_widths(len(data))
         self.layers = list(settings.layers or usual)
-        knots = network.knots_of(self.data.sample(_ROWS_FOR_KNOTS).x[:, : self.numbers.width])
+        knots = network.Knots.of(self.data.sample(_ROWS_FOR_KNOTS).x[:, : self.numbers.width])
         body = settings.network or network.hidden_layers(self.layers, math.prod(self.target_shape))
-        self.network = stack(network.inputs(knots, categories), body)
+        self.network = stack(network.inputs(self.numbers.width, knots, categories), body)
 
     def prepared(self, data: Data, groups: Array | None = None) -> Data:
         """The rows as the networks take them. With the default loss, y is standardized too."""

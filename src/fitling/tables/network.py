@@ -15,6 +15,7 @@ from fitling.models.blocks import Block, dense, dropout, lookup, stack
 
 _CLIP = 3.0
 _MOST_RAMPS, _RAMPS_IN_ALL = 128, 2048
+_ROWS_FOR_A_RAMP = 12
 _RAMP_MIXES, _CATEGORY_WIDTH = 8, 8
 _DROPOUT = 0.1
 
@@ -57,24 +58,33 @@ class Numbers:
         return np.concatenate(parts, axis=-1)
 
 
-def knots_of(scaled: Array) -> Array:
+@dataclass(frozen=True)
+class Knots:
     """Where each column's ramps meet. Half follow its rows, and half its distinct values."""
-    columns = [np.unique(column, return_counts=True) for column in scaled.T]
-    most_values = max((len(values) for values, _ in columns), default=0)
-    ramps = min(_MOST_RAMPS, _RAMPS_IN_ALL // max(len(columns), 1), 2 * most_values)
-    levels = np.linspace(0, 1, ramps + 1)
-    weighted = [(values, counts / counts.sum() + 1 / len(values)) for values, counts in columns]
-    knots = [np.quantile(v, levels, weights=w, method="inverted_cdf") for v, w in weighted]
-    return np.array(knots, float).reshape(-1, len(levels))
+
+    columns: Array
+    """Those with more than two values. Through two, a straight line is as good as any curve."""
+    places: Array
+
+    @classmethod
+    def of(cls, scaled: Array) -> Knots:
+        counted = [np.unique(column, return_counts=True) for column in scaled.T]
+        curved = {k: own for k, own in enumerate(counted) if len(own[0]) > 2}
+        most_values = max((len(values) for values, _ in curved.values()), default=0)
+        ramps = min(_MOST_RAMPS, _RAMPS_IN_ALL // max(len(curved), 1), 2 * most_values)
+        levels = np.linspace(0, 1, min(ramps, max(len(scaled) // _ROWS_FOR_A_RAMP, 16)) + 1)
+        weighted = [(v, counts / counts.sum() + 1 / len(v)) for v, counts in curved.values()]
+        places = [np.quantile(v, levels, weights=w, method="inverted_cdf") for v, w in weighted]
+        return cls(np.array(list(curved), int), np.array(places, float).reshape(-1, len(levels)))
 
 
-def inputs(knots: Array, category_counts: Sequence[int]) -> Block:
+def inputs(numbers: int, knots: Knots, category_counts: Sequence[int]) -> Block:
     """Clips numbers softly, adds learnt piecewise-linear curves of each, and embeds categories."""
-    (numbers, ramps), widths = np.diff(knots).shape, np.diff(knots)
+    (curved, ramps), widths = np.diff(knots.places).shape, np.diff(knots.places)
     slopes = np.divide(1, widths, out=np.zeros_like(widths), where=widths > 0)
     shapes: dict[str, Shape] = {"gain": (numbers,)} if numbers else {}
     if ramps > 1:
-        shapes["ramp"] = numbers, min(_RAMP_MIXES, -(-ramps // 4), -(-256 // numbers)), ramps
+        shapes["ramp"] = curved, min(_RAMP_MIXES, -(-ramps // 4), -(-256 // curved)), ramps
     shapes |= {f"table{k}": (n, min(n, _CATEGORY_WIDTH)) for k, n in enumerate(category_counts)}
 
     def encode(row: Tensor, *theta: Tensor) -> Tensor:
@@ -83,7 +93,8 @@ def inputs(knots: Array, category_counts: Sequence[int]) -> Block:
             x = row[:numbers]
             parts.append(x / np.sqrt(1 + (x * (1 / _CLIP)) ** 2) * named["gain"])
         if "ramp" in named:
-            heights = np.clip((x[:, None] - knots[:, :-1]) * slopes, 0, 1) - 0.5 * (slopes > 0)
+            beyond = x[knots.columns][:, None] - knots.places[:, :-1]
+            heights = np.clip(beyond * slopes, 0, 1) - 0.5 * (slopes > 0)
             parts.append(np.einsum("nr,nmr->nm", heights, named["ramp"]).ravel())
         parts += [lookup(named[f"table{k}"], row[numbers + k]) for k in range(len(category_counts))]
         return np.concatenate(parts)
