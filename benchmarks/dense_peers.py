@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
-from harness import best, seconds
+from harness import median, seconds
 
 
 @dataclass(frozen=True)
@@ -210,17 +210,17 @@ def sklearn(case):
 
 
 def microseconds(train, updates_in_epoch, budget, repeats):
-    """For each update, over a run of about `budget` seconds, once warm."""
+    """For each update: the median over runs of about `budget` seconds, once warm."""
     if train is None:
         return np.nan
     epochs, losses = 2, train(2)
     while (spent := seconds(lambda: train(epochs))) < budget / 2:  # noqa: B023
         epochs = int(epochs * min(budget / spent, 30))
     assert losses[-1] < losses[0]
-    return min(spent, best(lambda: train(epochs), repeats)) / epochs / updates_in_epoch * 1e6
+    return median(lambda: train(epochs), repeats) / epochs / updates_in_epoch * 1e6
 
 
 def timings(library, cases):
     """The quicker libraries get longer runs, which also spread Fitling's cost for each call."""
-    budget, repeats = (0.8, 3) if library not in ("torch", "sklearn") else (0.1, 1)
+    budget, repeats = (0.5, 5) if library not in ("torch", "sklearn") else (0.1, 3)
     return [microseconds(globals()[library](case), case.updates, budget, repeats) for case in cases]

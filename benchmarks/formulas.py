@@ -96,8 +96,8 @@ def speed(data_folder):
 
     rows = []
     for job, data, ours, target in [
-        ("a million points", noisy_peaks(1, 10**6), one_by_one(fl.curve_fit), "15"),
-        ("10,000 curves of 64 points, by `fit_many`", noisy_peaks(10_000, 64), at_once, "100"),
+        ("a million points", noisy_peaks(1, 10**6), one_by_one(fl.curve_fit), "40"),
+        ("10,000 curves of 64 points, by `fit_many`", noisy_peaks(10_000, 64), at_once, "200"),
         (
             "a loop of 1,000 `curve_fit` calls on 50 points",
             noisy_peaks(1000, 50),

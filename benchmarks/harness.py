@@ -24,6 +24,10 @@ def best(work, repeats=5):
     return min(seconds(work) for _ in range(repeats))
 
 
+def median(work, repeats):
+    return float(np.median([seconds(work) for _ in range(repeats)]))
+
+
 def geometric_mean(values):
     return float(np.exp(np.mean(np.log(values))))
 

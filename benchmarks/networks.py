@@ -3,17 +3,17 @@
 import ctypes
 
 import numpy as np
-from dense_peers import Case
+from dense_peers import Case, timings
 from harness import CORES, at_its_best, best, geometric_mean, in_new_process, show
 
 NAMED = {
-    Case((4, 6, 3), 8): 20,
-    Case((7, 16, 1), 32, "sigmoid"): 8,
-    Case((8, 100, 1), 200): 2.5,
-    Case((8, 64, 64, 1), 64): 2,
-    Case((64, 256, 256, 10), 256): 2,
+    Case((4, 6, 3), 8): 30,
+    Case((7, 16, 1), 32, "sigmoid"): 12,
+    Case((8, 100, 1), 200): 4,
+    Case((8, 64, 64, 1), 64): 3,
+    Case((64, 256, 256, 10), 256): 2.3,
     Case((784, 128, 10), 128): 2,
-    Case((512, 1024, 1024, 10), 256): 1.2,
+    Case((512, 1024, 1024, 10), 256): 1.6,
 }
 PEERS = ["sklearn", "torch", "jax"]
 
@@ -51,7 +51,7 @@ def peak_flops():
         * lanes
         * chains
         * rounds
-        / best(lambda: library.function("peak", 1)(ctypes.addressof(memory)))
+        / best(lambda: library.function("peak", 1)(ctypes.addressof(memory)), 50)
     )
 
 
@@ -82,6 +82,30 @@ def named(data_folder):
         header,
         rows,
     )
+
+
+def shares_of_the_peak(vector_bytes):
+    from fitling.engines.native import target
+
+    chosen = target.host()
+    chosen = chosen.narrowed(vector_bytes) if vector_bytes < chosen.vector_bytes else chosen
+    target.host = lambda: chosen
+    peak = peak_flops() * len(CORES)
+    times = timings("fitling", list(NAMED))
+    return peak, [(t, case.flop / t * 1e6 / peak) for case, t in zip(NAMED, times, strict=True)]
+
+
+def instruction_sets(data_folder):
+    """Each width of vector beside its own peak, since the peers' products ignore a cap on it."""
+    from fitling.engines.native.target import host
+
+    for vector_bytes in (width for width in (64, 32, 16) if width <= host().vector_bytes):
+        peak, found = in_new_process("networks", "shares_of_the_peak", vector_bytes)
+        show(
+            f"Vectors of {8 * vector_bytes} bits (peak: {peak / 1e9:.0f} GFLOP/s)",
+            ["network, batch", "microseconds", "share of peak"],
+            [[case, t, f"{share:.0%}"] for case, (t, share) in zip(NAMED, found, strict=True)],
+        )
 
 
 def drawn_case(rng):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 PARTS = {
     "named": "networks",
+    "instruction_sets": "networks",
     "drawn": "networks",
     "starting": "overheads",
     "choosing": "overheads",
@@ -27,6 +28,7 @@ PARTS = {
     "updates": "signals",
     "taggers": "tagging",
     "jax_engine": "networks",
+    "tenfold": "growth",
     "streaming": "scale",
     "cluster": "scale",
 }

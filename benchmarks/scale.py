@@ -33,7 +33,7 @@ def fitted(path):
     began = time.perf_counter()
     with open_table(path) as file:
         run = table_job.TableJob(file, table_job.Roles("y"), seed=0).run(
-            None, None, layers=[64, 64]
+            None, None, table_job.Choices(layers=[64, 64])
         )
     rate = (run.rows - run.held_out_rows) / (time.perf_counter() - began)
     return (

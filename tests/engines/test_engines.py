@@ -12,9 +12,11 @@ from fitling.engines.native import jit, program, target
 from fitling.engines.native.driver import Driver
 from fitling.engines.native.planner import plan_for
 from fitling.engines.native.target import Target
+from fitling.engines.rowwise import by_group
 from fitling.engines.shuffle import shuffled_rows
 from fitling.graph.derivatives import gradients
 from fitling.graph.node import placeholder
+from fitling.graph.reductions import total
 from fitling.graph.traced import Traced, converted
 from fitling.graph.tracing import trace
 
@@ -86,6 +88,19 @@ def test_long_tiles_in_panels_with_unrolled_sums(seed, monkeypatch):
 
     for want, got in zip(expected[1], actual[1], strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize(("outputs", "size"), [(1, 2), (1, 4), (1, 7), (2, 8), (3, 13)])
+def test_symmetric_totals(outputs, size, vector_width):
+    x = np.random.default_rng(size).normal(size=(203, outputs, size))
+    node = placeholder("x", x.shape[1:], x.dtype, per_example=True)
+    products = total(np.einsum("ki,kj->ij", Traced(node), Traced(node)).node)
+    spans = np.array([[0, 3], [3, 200]])
+
+    (found,) = by_group([products], {node: x}, {}, spans, Hardware("native"))
+
+    expected = [np.einsum("rki,rkj->ij", part, part) for part in (x[:3], x[3:])]
+    np.testing.assert_allclose(found, expected, atol=1e-11)
 
 
 @pytest.mark.parametrize("seed", range(16))

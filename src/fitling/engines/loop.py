@@ -11,7 +11,7 @@ from __future__ import annotations
 import itertools
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -142,6 +142,19 @@ class State:
 
     def __setitem__(self, node: Node, value: Any) -> None:
         self.arrays[node][...] = value
+
+    def fill(self, values: Iterable[tuple[Node, Any]]) -> None:
+        """Sets a new state. What all problems share is copied in whole rows, which is sooner."""
+        own = {}
+        for node, value in values:
+            if np.ndim(value) > node.ndim:
+                own[node] = value
+            else:
+                self[node][0] = value
+        for array in self.arrays.values() if self.memory is None else [self.memory]:
+            array[1:] = array[0]
+        for node, value in own.items():
+            self[node] = value
 
     def __len__(self) -> int:
         return len(next(iter(self.arrays.values()))) if self.arrays else 1

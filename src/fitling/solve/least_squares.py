@@ -23,6 +23,8 @@ MOST_COMPILED_PARAMETERS = 40
 """Up to here the step is unrolled into the compiled loop. LAPACK is faster beyond."""
 PRECISION, BATCH_PRECISION = 1e-9, 1e-5
 """How near one fit, and each of a batch, goes to its optimum, in standard errors."""
+_LEAST_SHARE = 1e-20
+"""Of the loss. With many points a standard error is itself tiny, so fewer of its digits will do."""
 _CRAWL, _FEW_PARAMETERS = 1e-6, 10
 """In a long sum the optimum often lies at infinity, as when a peak outside the data grows ever
 taller and thinner. With few parameters a crawl is cheap, and more often leads somewhere."""
@@ -79,7 +81,8 @@ class LeastSquares:
         precision = (
             PRECISION if self.is_single and not self.problem.model.calls else BATCH_PRECISION
         )
-        return precision**2 / points if self.problem.loss.is_smooth else np.array(1e-12)
+        share = np.maximum(precision**2 / points, _LEAST_SHARE)
+        return share if self.problem.loss.is_smooth else np.array(1e-12)
 
     def solve(self, starts: Array) -> Solution:
         """From a start for each group."""

@@ -170,9 +170,7 @@ class Residuals:
     def state_for(self, runner: Runner, first: Search) -> tuple[State, Search]:
         """A search from each row of `first.trial`: the state, and a view of it by name."""
         state = runner.new_state(len(first.trial))
-        for node, value in (*zip(self.nodes, first, strict=True), *self.settings.items()):
-            if np.ndim(value) or value:
-                state[node] = value
+        state.fill([*zip(self.nodes, first, strict=True), *self.settings.items()])
         return state, Search(*[state[node] for node in self.nodes])
 
     def _rowwise_on(self, hardware: Hardware) -> Rowwise:

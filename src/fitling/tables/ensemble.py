@@ -32,7 +32,7 @@ from fitling.tables.splits import folds
 from fitling.tables.texts import TextScores
 
 _FEW_ROWS, _MANY_ROWS = 3000, 3_000_000
-_ROWS_FOR_KNOTS = 100_000
+_ROWS_FOR_KNOTS, _ROWS_TO_JUDGE = 100_000, 2000
 _TUNING = Tuning(
     rate=1e-2,
     beta2=0.95,
@@ -164,16 +164,21 @@ class Trainer:
         thetas, linear = problem.unflattened(solution.thetas), self._linear(self.data)
         # On many rows a linear model hardly overfits, so its own training rows judge it fairly.
         is_fair = groups is None and rows >= max(_FEW_ROWS, 10 * linear.weights.size)
-        unseen = validation.of_groups(np.arange(members))
+        # Otherwise each fold needs a linear model of its own, so no more are judged than needed.
+        is_refitted = has_folds and not is_fair
+        enough = (
+            -(-_ROWS_TO_JUDGE // validation.rows) if is_refitted and groups is None else members
+        )
+        unseen = validation.of_groups(judged := np.arange(min(enough, members)))
         net = self._finished_rows(
-            unseen.predictions(solution.thetas, self.runtime.hardware).astype(float)
+            unseen.predictions(solution.thetas[judged], self.runtime.hardware).astype(float)
         )
         y, share = unseen.data.y, 0.0
         if not (self.classes or settings.loss):
             y = self.target.centre + self.target.deviation * y
         if not (settings.loss or settings.network):
-            own = (problem.group(k).data for k in range(members))
-            linears = map(self._linear, own) if has_folds and not is_fair else [linear] * members
+            own = (problem.group(k).data for k in judged.tolist())
+            linears = map(self._linear, own) if is_refitted else [linear] * len(judged)
             lines = [one(unseen.group(k).data.x) for k, one in enumerate(linears)]
             line = self._finished_rows(np.concatenate(lines))
             share = self._share_of(net, line, y, unseen.data.weights)

@@ -142,7 +142,8 @@ def assign_offsets(uses: Sequence[Iterable[Buffer]]) -> dict[Space, int]:
 
 def aligned_block(rows: int, row_bytes: int) -> Array:
     """Zeroed bytes whose rows each start on a cache line."""
-    raw = np.zeros(rows * row_bytes + CACHE_LINE, np.uint8)
+    # np.zeros would leave each page to be mapped when first written, which takes longer.
+    raw = np.full(rows * row_bytes + CACHE_LINE, 0, np.uint8)
     start = -address_of(raw) % CACHE_LINE
     return raw[start : start + rows * row_bytes].reshape(rows, row_bytes)
 

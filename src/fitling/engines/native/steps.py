@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from fitling.engines.native.arithmetic import argument
 from fitling.engines.native.kernels import LIVE, Kernel, coalesced
-from fitling.engines.native.kernels.fold import Fold
+from fitling.engines.native.kernels.fold import Fold, Gram
 from fitling.engines.native.kernels.lookup import Lookup
 from fitling.engines.native.kernels.nest import Nest
 from fitling.engines.native.kernels.rows import Transfer, Turn
@@ -57,6 +57,13 @@ class Reduction:
     summed: Shape
     combine: str
     factors: tuple[Access, ...]
+
+    def is_symmetric(self, lengths: Shape) -> bool:
+        """Whether a square's rows come from the first factor as its columns do from the second."""
+        if len(self.factors) != 2 or len(lengths) != 2 or lengths[0] != lengths[1]:
+            return False
+        (first, second), (down, across, *rest) = self.factors, self.factors[0].strides
+        return not across and second == first.with_strides((0, down, *rest))
 
 
 @dataclass(frozen=True)
@@ -147,6 +154,8 @@ class Steps:
         lengths, reduction, (output,) = _tightened(lengths, reduction, [output], rank=1)
         is_first = self.is_first_tile.with_strides((0,) * len(lengths))
         last, dtype = len(lengths) - 1, output.layout.dtype
+        if reduction.is_symmetric(lengths) and output.strides[-1] == 1:
+            return [self._fold(lengths, reduction, [output, is_first], Gram)]
         moving = [factor for factor in reduction.factors if factor.strides[last]]
         if (
             len(reduction.factors) != 2
@@ -185,12 +194,18 @@ class Steps:
         step = Step(Turn((*shape[:-2], lengths[axis], self.tile), lanes), arrays)
         return step, turned.with_strides(tuple(strides.get(k, 0) for k in range(len(lengths) + 1)))
 
-    def _fold(self, lengths: Shape, reduction: Reduction, arrays: Sequence[Access]) -> Step:
+    def _fold(
+        self,
+        lengths: Shape,
+        reduction: Reduction,
+        arrays: Sequence[Access],
+        kind: type[Fold] = Fold,
+    ) -> Step:
         lengths, reduction, arrays = _tightened(lengths, reduction, arrays, rank=2)
         lanes = self.target.lanes(arrays[0].layout.dtype)
         if reduction.summed[-1] == LIVE:
             lanes = min(lanes, self.tile & -self.tile)
-        kernel = Fold(lengths, reduction.summed, reduction.combine, len(reduction.factors), lanes)
+        kernel = kind(lengths, reduction.summed, reduction.combine, len(reduction.factors), lanes)
         return Step(kernel, (*reduction.factors, *arrays), is_tiny=math.prod(lengths) == 1)
 
     def transfer(self, array: int, width: int, rows: Access, tile: Access, **how: bool) -> Step:

@@ -14,6 +14,7 @@ from fitling.solve.called import CalledResiduals, residuals_of
 from fitling.solve.guess.all_at_once import all_at_once, few_rows
 from fitling.solve.guess.budget import Budget
 from fitling.solve.guess.by_terms import leaves_only_noise, term_by_term
+from fitling.solve.guess.head_start import head_start
 from fitling.solve.guess.optima import Guess
 from fitling.solve.guess.tournament import ALL_ROWS, Tournament
 from fitling.solve.least_squares import LeastSquares
@@ -42,7 +43,7 @@ def solve_one(solver: LeastSquares, known: Array, plan: Plan) -> Solution:
             solution.misfit = misfit_of(problem, solution.thetas[0], plan, runtime)
         return solution
 
-    found = Guess(known) if is_given.all() else guess(problem, known, runtime)
+    found = Guess(head_start(solver, known)) if is_given.all() else guess(problem, known, runtime)
     solution, is_confirmed = solved(found), found.is_confirmed
     if plan.searches_again and is_given.any() and _is_doubtful(problem, solution, plan):
         other = solved(found := guess(problem, known, runtime, near=solution.thetas[0])).finished()

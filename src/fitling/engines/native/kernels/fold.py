@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +13,7 @@ from fitling.engines.native.code import (
     Code,
     Cursor,
     Value,
+    index,
     lane_numbers,
     lanes_of,
     number,
@@ -21,6 +24,10 @@ from fitling.engines.native.kernels.nest import accumulate
 from fitling.engines.native.shuffles import unzipped
 from fitling.graph.node import DType, Shape
 from fitling.graph.reductions import IDENTITIES
+
+_SIDE_OF_A_SQUARE = 4
+Term = Sequence[tuple[int, int]]
+"""What one result multiplies: for each vector, which factor it is from and at what offset."""
 
 
 @dataclass(frozen=True)
@@ -60,63 +67,110 @@ class Fold:
         code.loop_nest(outer, blocks_at)
 
     def _block(self, setting: Setting, arrays: Sequence[Cursor], rows: int, columns: int) -> None:
-        code, (output, *is_first) = setting.code, arrays[self.factors :]
+        output, *is_first = arrays[self.factors :]
         places = list(itertools.product(range(rows), range(columns)))
-        sums = self._sums(setting, arrays[: self.factors], places)
-        result = _folded(code, self.combine, output.layout.dtype, sums)
-        stride, lanes = output.layout.strides[-1] if columns > 1 else 1, lanes_of(result)
-        if is_first:
-            added = code.fadd(result, output.load(0, stride, lanes, len(places)))
-            result = code.select(is_first[0].load(0, 0, lanes), result, added)
+        factors, axes = arrays[: self.factors], (len(self.lengths) - 2, len(self.lengths) - 1)
+        terms = [
+            [(k, offset_of(factor.layout.strides, axes, at)) for k, factor in enumerate(factors)]
+            for at in places
+        ]
+        sums = self._sums(setting, factors, terms)
+        stride = output.layout.strides[-1] if columns > 1 else 1
+        result = self._result(sums, output, stride, is_first)
         is_whole = len(places) == math.prod(self.lengths) == output.layout.padded_length
-        output.store(result, 0, stride, lanes if is_whole else len(places))
+        output.store(result, 0, stride, lanes_of(result) if is_whole else len(places))
+
+    def _result(
+        self, sums: Sequence[Value], output: Cursor, stride: int, is_first: Sequence[Cursor]
+    ) -> Value:
+        code = output.code
+        result = _folded(code, self.combine, output.layout.dtype, sums)
+        if not is_first:
+            return result
+        added = code.fadd(result, output.load(0, stride, lanes_of(result), len(sums)))
+        return code.select(is_first[0].load(0, 0, lanes_of(result)), result, added)
 
     def _sums(
-        self, setting: Setting, factors: Sequence[Cursor], places: Sequence[tuple[int, int]]
+        self, setting: Setting, factors: Sequence[Cursor], terms: Sequence[Term]
     ) -> Sequence[Value]:
         code, lanes, dtype = setting.code, self.lanes, factors[0].layout.dtype
-        block_axes = (len(self.lengths) - 2, len(self.lengths) - 1)
         summed_axes = range(len(self.lengths), len(self.lengths) + len(self.summed))
-        offsets = [[offset_of(f.layout.strides, block_axes, at) for at in places] for f in factors]
         identity = number(IDENTITIES[self.combine], dtype, lanes)
         is_live, length = self.summed[-1] == LIVE, self.summed[-1]
         if is_live:
             # A dead lane repeats a live one, so it is enough to zero one of its factors.
-            masked = [min(range(len(factors)), key=lambda k: len(set(offsets[k])))]
+            loads = Counter(k for k, _ in {place for term in terms for place in term})
+            masked = [min(range(len(factors)), key=loads.__getitem__)]
             length, vectors = setting.live, code.divided_up(setting.live, lanes)
         else:
-            masked, vectors = (
-                list(range(len(factors))) if length % lanes else [],
-                -(-length // lanes),
-            )
+            masked = list(range(len(factors))) if length % lanes else []
+            vectors = -(-length // lanes)
 
         def step(indices: list[Value], *so_far: Value) -> list[Value]:
             lane = code.times(indices[-1], lanes)
             left = code.splat_index(code.plus(length, code.times(lane, -1)), lanes)
             counts = code.icmp_signed("<", lane_numbers(tuple(range(lanes))), left)
             moved = [factor.moved(summed_axes, [*indices[:-1], lane]) for factor in factors]
-            loaded: dict[tuple[int, int], Value] = {}
 
+            @functools.cache
             def load(k: int, offset: int) -> Value:
-                if (k, offset) not in loaded:
-                    vector = moved[k].load(offset, moved[k].layout.strides[-1], lanes)
-                    loaded[k, offset] = (
-                        code.select(counts, vector, identity) if k in masked else vector
-                    )
-                return loaded[k, offset]
+                vector = moved[k].load(offset, moved[k].layout.strides[-1], lanes)
+                return code.select(counts, vector, identity) if k in masked else vector
 
             return [
-                accumulate(
-                    code,
-                    self.combine,
-                    dtype,
-                    value,
-                    *(load(k, o[p]) for k, o in enumerate(offsets)),
-                )
-                for p, value in enumerate(so_far)
+                accumulate(code, self.combine, dtype, value, *itertools.starmap(load, term))
+                for value, term in zip(so_far, terms, strict=True)
             ]
 
-        return code.loop_nest([*self.summed[:-1], vectors], step, [identity] * len(places))
+        return code.loop_nest([*self.summed[:-1], vectors], step, [identity] * len(terms))
+
+
+@dataclass(frozen=True)
+class Gram(Fold):
+    """A total of an array's products with itself, such as normal equations.
+
+    It is symmetric, so only the squares up to the diagonal are summed, and the rest are mirrored.
+    """
+
+    def emit(self, setting: Setting, arrays: Sequence[Cursor]) -> None:
+        code, side = setting.code, min(_SIDE_OF_A_SQUARE, self.lanes)
+        at_once = max(code.target.registers // 2 // side, 1)
+
+        def band(top: Value, height: int) -> None:
+            def square(k: Value) -> None:
+                for row in range(0, height, at_once):
+                    corner = code.plus(top, row), code.times(k, side)
+                    self._mirrored(setting, arrays, corner, min(at_once, height - row), side)
+
+            squares = top // side if isinstance(top, int) else code.udiv(top, index(side))
+            code.loop_if_any(0, squares, square)
+            self._diagonal(setting, [a.moved([0, 1], [top, top]) for a in arrays], height)
+
+        code.blocks(self.lengths[0], side, band)
+
+    def _diagonal(self, setting: Setting, arrays: Sequence[Cursor], side: int) -> None:
+        factor, _, output, is_first = arrays
+        pairs = list(itertools.combinations_with_replacement(range(side), 2))
+        terms = [[(0, k * factor.layout.strides[0]) for k in pair] for pair in pairs]
+        sums = dict(zip(pairs, self._sums(setting, [factor], terms), strict=True))
+        for row in range(side):
+            own = [sums[min(row, k), max(row, k)] for k in range(side)]
+            place = output.moved([0], [row])
+            place.store(self._result(own, place, 1, [is_first]), count=side)
+
+    def _mirrored(
+        self, setting: Setting, arrays: Sequence[Cursor], corner: Sequence[Value], *shape: int
+    ) -> None:
+        *factors, output, is_first = (array.moved([0, 1], corner) for array in arrays)
+        (rows, columns), stride = shape, factors[0].layout.strides[0]
+        places = itertools.product(range(rows), range(columns))
+        sums = self._sums(setting, factors, [[(0, r * stride), (1, c * stride)] for r, c in places])
+        mirror = arrays[2].moved([1, 0], corner)
+        for row in range(rows):
+            place = output.moved([0], [row])
+            result = self._result(sums[row * columns : (row + 1) * columns], place, 1, [is_first])
+            place.store(result, count=columns)
+            mirror.store(result, row, mirror.layout.strides[0], columns)
 
 
 def _folded(code: Code, combine: str, dtype: DType, vectors: Sequence[Value]) -> Value:

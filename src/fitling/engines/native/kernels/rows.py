@@ -12,6 +12,8 @@ from fitling.engines.native.memory import CACHE_LINE, power_of_two_from
 from fitling.engines.native.shuffles import transposed
 from fitling.graph.node import Shape
 
+_TILES_AHEAD = 2
+
 
 @dataclass(frozen=True)
 class Transfer:
@@ -41,6 +43,9 @@ class Transfer:
         with code.if_else(code.icmp_signed("==", setting.live, index(self.tile))) as (full, short):
             with full:
                 source, destination = (tile, row_at(0)) if self.outward else (row_at(0), tile)
+                tile_bytes = self.tile * tile.layout.dtype.itemsize
+                for ahead in range(0, 0 if self.outward else tile_bytes, CACHE_LINE):
+                    code.prefetch(code.advance(source.pointer, _TILES_AHEAD * tile_bytes + ahead))
                 for lane in range(0, self.tile, self.lanes):
                     destination.store(source.load(lane, 1, self.lanes), lane)
             with short:
