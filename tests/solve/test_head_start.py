@@ -28,3 +28,13 @@ def test_the_optimum_is_scipys_however_narrow_a_peak_is(width, is_sampled, noise
     np.testing.assert_allclose(fit.theta, expected, rtol=1e-5)
     assert fit.converged
     assert is_sampled in (None, fit.history["loss"][0] < 1.1 * fit.loss + 1e-12)
+
+
+def test_a_guess_from_a_sample_is_not_taken_for_a_miss(monkeypatch):
+    monkeypatch.delattr("fitling.solve.guess.single.term_by_term")
+    x = np.linspace(-5, 5, 10**6)
+    y = np.random.default_rng(0).normal(3 * np.exp(-((x - 1) ** 2) / 2), 0.1)
+
+    fit = fl.fit("a * exp(-(x - c)^2 / s)", x, y)
+
+    assert fit.params == pytest.approx({"a": 3, "c": 1, "s": 2}, rel=1e-3)

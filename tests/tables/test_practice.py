@@ -158,3 +158,9 @@ def test_a_large_table_in_memory_is_streamed_and_keeps_a_rare_class(monkeypatch)
     model = fl.Classifier(members=1, epochs=20).fit(x, labels)
     assert model.classes_.tolist() == ["high", "low", "rare"]
     assert model.score(x, labels) > 0.97
+
+
+def test_layers_may_be_an_array():
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    one, other = (fl.Regressor(layers=own, epochs=1) for own in (np.array([4, 3]), [4, 3]))
+    np.testing.assert_array_equal(*(model.fit(x, x[:, 0]).predict(x) for model in (one, other)))

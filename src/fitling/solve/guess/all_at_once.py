@@ -72,7 +72,12 @@ def all_at_once(
         tournament = Tournament(sample, runtime, _LEAST_CANDIDATES)
         finalists = distinct(*tournament.stepped(ALL_ROWS, thetas[None], 15))
         thetas, losses = finalists if len(finalists[1]) else (thetas, losses)
-    return replace(plainest(sample, thetas, losses, known), is_confirmed=bool(is_confirmed))
+    found = replace(plainest(sample, thetas, losses, known), is_confirmed=bool(is_confirmed))
+    if sample.rows == problem.rows:
+        return found
+    # Beside all the rows, a sample's small errors would look like a term that is missing.
+    everyone = Tournament(problem, runtime, _LEAST_CANDIDATES)
+    return replace(found, theta=everyone.stepped(ALL_ROWS, found.theta[None, None], 3)[0][0, 0])
 
 
 def _varied(
