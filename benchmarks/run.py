@@ -24,6 +24,7 @@ PARTS = {
     "maps": "spectra",
     "defaults": "tables",
     "intervals": "tables",
+    "collections": "forecasts",
     "series": "forecasts",
     "updates": "signals",
     "taggers": "tagging",

@@ -9,8 +9,8 @@ from typing import Any
 
 from fitling.cli.output import Result
 from fitling.files.tables import Options, open_table
+from fitling.forecasts.backtest import TooShort
 from fitling.forecasts.forecaster import Forecaster, as_rows
-from fitling.forecasts.series_model import TooShort
 from fitling.report import text
 
 

@@ -61,15 +61,16 @@ class Rowwise:
         outputs: Sequence[Node],
         shared: Mapping[Node, Array],
         hardware: Hardware,
+        calls: int = _EXPECTED_CALLS,
     ) -> None:
         self._loop = Loop(tuple(columns), tuple(shared), outputs=tuple(map(spread, outputs)))
         self._values = [np.array([value], node.dtype) for node, value in shared.items()]
-        self._hardware = hardware
+        self._hardware, self._calls = hardware, calls
         self._interpreter: Interpreter | None = None
         self._ready: dict[str, tuple[Runner, State]] = {}
 
-    def engine_for(self, rows: int, calls: int = _EXPECTED_CALLS) -> str:
-        return self._hardware.engine_for(self._loop, rows, calls)
+    def engine_for(self, rows: int, calls: int | None = None) -> str:
+        return self._hardware.engine_for(self._loop, rows, calls or self._calls)
 
     def __call__(self, columns: Sequence[Array], shared: Sequence[Array] = ()) -> list[Array]:
         """The outputs for each row. Shared values, if given, stand in for the first ones."""

@@ -16,7 +16,7 @@ def migrated(kind: str, record: Record, version: int) -> Record:
     }
     record = to_second[kind](record) if version < 2 and kind in to_second else record
     to_third = {"regressor": _table_with_zones, "classifier": _table_with_zones}
-    to_third["forecaster"] = _forecaster_with_meanings
+    to_third["forecaster"] = _forecaster_in_batches
     return to_third[kind](record) if version < 3 and kind in to_third else record
 
 
@@ -38,6 +38,29 @@ def _forecaster_with_meanings(record: Record) -> Record:
         zone = "UTC" if clock["in_utc"] else None
         meanings[time] = {"name": time, "kind": kind, "zone": zone, **clock}
     return record | {"table": table | {"meanings": meanings}}
+
+
+def _forecaster_in_batches(record: Record) -> Record:
+    """Version 2 had a blend of lag models for each series, which held that series."""
+    record = _forecaster_with_meanings(record)
+    groups, blends = zip(*record["models"], strict=True)
+    blends = tuple(blend | {"is_held": False} for blend in blends)
+    series = [blend.pop("series") for blend in blends]
+    models = {"series": series, "blends": [], "network": None, "engine": "numpy"}
+    table = record["table"] | {"clock": None, "timeline": _timeline(**record["table"]["timeline"])}
+    models["lag_blends"] = [[position, blend] for position, blend in enumerate(blends)]
+    return record | {"groups": list(groups), "models": models, "table": table}
+
+
+def _timeline(unit: str, origin: float, stride: float, offset: int) -> Record:
+    """Business days were a unit of their own, and a month had one step."""
+    if unit != "business day":
+        days = [{"offset": offset}] * (unit == "month")
+        return {"unit": unit, "origin": origin, "stride": stride, "days": days}
+    week = np.busday_offset(np.datetime64(0, "D"), int(origin) + np.arange(5)).astype(np.int64)
+    day, slots = 86_400_000_000, (week - week[0]).tolist()
+    grid = {"origin": int(week[0]) * day + offset, "stride": day, "cycle": 7, "slots": slots}
+    return {"unit": "microsecond", **grid, "days": []}
 
 
 def _tagger_with_scaling(record: Record) -> Record:

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fitling.forecasts.series_model import Choices, Series, SeriesModel, TooShort
+from fitling.errors import FitlingError
+from fitling.forecasts.collection import Collection
+from fitling.forecasts.lag_blend import Choices
+from fitling.forecasts.series import Series
 from fitling.graph.node import Array
 from fitling.report import text
 from fitling.report.page import fragment
+
+
+class TooShort(FitlingError):
+    pass
 
 
 @dataclass(repr=False)
@@ -57,25 +65,32 @@ class Backtest:
         cells = [[step, *map(text.figure, errors), f"{share:.0%}"] for step, *errors, share in rows]
         return [["step", "MAE", "seasonal naive", f"in {self.level:.0%} interval"], *cells]
 
+    def verdict(self) -> str:
+        if not self.naive_mae:
+            return "Repeating the last season would have made no error."
+        change = self.mae / self.naive_mae - 1
+        side = "below" if change < 0 else "above"
+        return f"The error is {abs(change):.0%} {side} that of repeating the last season."
+
     def __repr__(self) -> str:
-        return f"{self.heading()}\n{text.table(self.rows())}"
+        return f"{self.heading()}\n{text.table(self.rows())}\n{self.verdict()}"
 
     def _repr_html_(self) -> str:
         return fragment(self.heading(), self.rows())
 
 
 def look_ahead(
-    choices: Choices, horizon: int, level: float, cut: tuple[Series, int]
-) -> dict[str, Array] | None:
-    """The forecast from a series' first values, beside what happened. None if those are too few."""
-    series, count = cut
-    past, ahead = series.until(count), np.arange(horizon)
-    try:
-        known = series.known[count : count + horizon]
-        found = SeriesModel.fit(past, choices).forecast(horizon, known, level)
-    except TooShort:
-        return None
-    season = next((round(season) for season in choices.seasons if season <= count), 1)
-    naive = past.filled[count - season + ahead % season]
-    actual = series.values[count + ahead]
-    return {"step": ahead + 1, "actual": actual, **found._asdict(), "naive": naive}
+    cuts: Sequence[tuple[Series, int]], horizon: int, level: float, choices: Choices, *how: Any
+) -> dict[str, Array]:
+    """By cut and step: the forecast from a series' first values, beside what happened."""
+    ahead, pasts = np.arange(horizon), [series.until(count) for series, count in cuts]
+    known = np.array([series.known_until(count + horizon)[count:] for series, count in cuts])
+    found = Collection.fit(pasts, choices, *how).forecast(known, choices, level)
+
+    def naive(past: Series) -> Array:
+        count = len(past.values)
+        season = next((round(n) for n in choices.calendar.seasons if n <= count), 1)
+        return past.filled[count - season + ahead % season]
+
+    actual = np.array([series.values[count + ahead] for series, count in cuts])
+    return {"actual": actual, **found._asdict(), "naive": np.array(list(map(naive, pasts)))}

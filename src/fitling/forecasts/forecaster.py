@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+import contextlib
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,15 +13,18 @@ from fitling.api.pages import write_page
 from fitling.data.examples import Table
 from fitling.data.labels import codes_among
 from fitling.engines import Hardware
-from fitling.engines.spreading import map_over
 from fitling.errors import FitlingError, check_count, suggest
 from fitling.files import model_file
 from fitling.files.atomic import PathLike
 from fitling.files.names import find_name
 from fitling.files.records import Record, checked
-from fitling.forecasts.backtest import Backtest, look_ahead
-from fitling.forecasts.series_model import Choices, Series, SeriesModel, TooShort
+from fitling.forecasts import pooled
+from fitling.forecasts.backtest import Backtest, TooShort, look_ahead
+from fitling.forecasts.collection import Collection
+from fitling.forecasts.lag_blend import Choices, GrowsWithoutBound
+from fitling.forecasts.series import Forecast
 from fitling.forecasts.series_table import SeriesTable, prefix, series_frame
+from fitling.forecasts.timeline import Calendar
 from fitling.graph.node import Array
 from fitling.models.model import ModelLike
 from fitling.models.parameters import Theta
@@ -48,15 +50,15 @@ def as_rows(forecast: pd.DataFrame) -> list[list[Any]]:
 
 
 class Forecaster(HoldsFunctions):
-    """Predicts each value from those before it, the season, and columns that are known in advance.
+    """Predicts a series from its level, trend and seasons, and columns that are known in advance.
 
     Parameters
     ----------
-    lags, season : optional
-        How many past values the model sees, and a season's length in steps.
-    model, theta : optional
-        "linear", "network", or a model of your own with its start, which gets the lags, oldest
-        first, and then the known columns. By default it is a blend of the first two.
+    season : optional
+        A season's length in steps. Dates imply theirs.
+    lags, model, theta : optional
+        These ask for a model of past values instead: how many it sees, and "linear", "network" or
+        your own with its start. That gets the lags, oldest first, and then the known columns.
 
     Examples
     --------
@@ -84,13 +86,13 @@ class Forecaster(HoldsFunctions):
             raise FitlingError("theta is the start of a model of your own, so pass that as model.")
         self.lags, self.model, self.theta, self.season = lags, model, theta, season
         self._runtime = Runtime(Hardware(engine, threads), seed)
-        self._models: dict[Hashable, SeriesModel] = {}
+        self._groups: list[Hashable] = []
         self._can_refit = True
 
     def fit(
         self,
         table: Table,
-        time: str | None = None,
+        time: str | Sequence[str] | None = None,
         target: str | None = None,
         known: Sequence[str] = (),
         by: str | None = None,
@@ -101,23 +103,35 @@ class Forecaster(HoldsFunctions):
         if frame.empty:
             raise FitlingError("The table is empty.")
         reading = SeriesTable.of(frame, time, target, known, by)
-        series, choices = reading.series_in(frame), self._choices(reading)
-        models = self._map(functools.partial(_fit_series, choices), list(series.items()), client)
-        self.table, self._models = reading, dict(zip(series, models, strict=True))
+        series, choices = reading.series_in(frame, {}), self._choices(reading)
+        pools = pooled.are_many(list(series.values())) and not choices.has_lags
+        models = Collection.fit(list(series.values()), choices, pools, client)
+        if choices.has_lags and not models.lag_blends:
+            count = max(np.isfinite(one.values).sum() for one in series.values())
+            raise TooShort(
+                f"The series is too short: {count} values leave too few unbroken runs of lags. "
+                "Use fewer lags, or leave out lags and model: the default steps over gaps."
+            )
+        self.table, self._groups, self._models = reading, list(series), models
         self._can_refit = True
+        return self
+
+    def update(self, rows: Table) -> Self:
+        """Moves the origin on to after these rows, without fitting again."""
+        self._check(1, 0.5)
+        if not (frame := series_frame(rows)).empty:
+            earlier = dict(zip(self._groups, self._models.series, strict=True))
+            longer = list(self.table.series_in(frame, earlier).values())
+            self._models = self._models.moved_on(longer, self._choices(self.table))
         return self
 
     def _choices(self, table: SeriesTable) -> Choices:
         seasons = [self.season] if self.season else table.timeline.seasons()
-        return Choices(self.lags, self.model, seasons, self._runtime, self.theta, bool(table.by))
-
-    def _map(
-        self, work: Callable[[Any], Any], jobs: Sequence[Any], client: Client | None
-    ) -> list[Any]:
-        return map_over(work, jobs, replace(self._runtime.hardware, client=client))
+        calendar = Calendar(seasons, table.timeline, table.zone)
+        return Choices(self.lags, self.model, calendar, self._runtime, self.theta)
 
     def _check(self, horizon: int, level: float) -> None:
-        if not self._models:
+        if not self._groups:
             raise FitlingError("This Forecaster is not fitted yet. Call fit first.")
         check_count("horizon", horizon)
         if horizon > MOST_STEPS_AHEAD:
@@ -130,42 +144,50 @@ class Forecaster(HoldsFunctions):
     def predict(self, horizon: int = 1, future: Table = None, level: float = 0.9) -> pd.DataFrame:
         """Columns time, forecast, lower and upper. `future` has the known columns' values."""
         self._check(horizon, level)
-        table, parts = self.table, []
+        table, groups, series = self.table, self._groups, self._models.series
         if future is not None and not table.known:
             raise FitlingError("future is for known columns, but this forecaster has none.")
         future = None if future is None else series_frame(future)
-        rows = {} if future is None else table.rows_by_group(future, list(self._models))
+        rows = {} if future is None else table.rows_by_group(future, groups)
         futures = {group: future.iloc[own] for group, own in rows.items()}
-        for group, model in self._models.items():
-            own = futures.get(group, futures.get(None))
-            found = model.forecast(horizon, table.coming(group, model.series, horizon, own), level)
-            times = table.times(model.series.next_step + np.arange(horizon))
-            parts.append(table.labelled(group, time=times, **found._asdict()))
-        return pd.concat(parts, ignore_index=True)
+        known = [
+            table.coming(group, own, horizon, futures.get(group, futures.get(None)))
+            for group, own in zip(groups, series, strict=True)
+        ]
+        found = {k: v.ravel() for k, v in self._forecast(np.array(known), level)._asdict().items()}
+        steps = np.add.outer([own.next_step for own in series], np.arange(horizon))
+        return table.labelled(groups, time=table.times(steps.ravel()), **found)
+
+    def _forecast(self, known: Array, level: float) -> Forecast:
+        return self._models.forecast(known, self._choices(self.table), level)
 
     def predict_rows(self, future: pd.DataFrame, level: float) -> dict[str, Array]:
         """The forecast and its interval for each row of a table of coming times."""
-        table, found = self.table, np.empty((3, len(future)))
+        table, places, ahead, given = self.table, *np.zeros((2, len(future)), int), {}
         if table.by:
             find_name(table.by, list(future.columns), by_position=False)
-        for label, rows in table.rows_by_group(future, list(self._models)).items():
-            group, own = self._group_named(label), future.iloc[rows]
-            series = self._models[group].series
-            if (ahead := table.steps_ahead(series, own)).min() < 0:
+        positions = {group: place for place, group in enumerate(self._groups)}
+        for label, rows in table.rows_by_group(future, self._groups).items():
+            place = positions[label if label in positions else self._group_named(label)]
+            group, series, own = self._groups[place], self._models.series[place], future.iloc[rows]
+            places[rows], ahead[rows] = place, table.steps_ahead(series, own)
+            if ahead[rows].min() < 0:
                 raise FitlingError(
                     f"{prefix(group)}This forecaster predicts times from "
                     f"{table.shown(series.next_step)} on. To start from new data, run `fitling "
                     "forecast` on them."
                 )
-            self._check(horizon := int(ahead.max()) + 1, level)
-            known = table.coming(group, series, horizon, own)
-            found[:, rows] = np.array(self._models[group].forecast(horizon, known, level))[:, ahead]
+            self._check(horizon := int(ahead[rows].max()) + 1, level)
+            given[place] = table.coming(group, series, horizon, own)
+        known = np.zeros((len(positions), ahead.max() + 1, self._models.series[0].known.shape[1]))
+        for place, own in given.items():
+            known[place, : len(own)] = own
+        found = np.array(self._forecast(known, level))[:, places, ahead]
         return dict(zip(("prediction", "lower", "upper"), found, strict=True))
 
     def _group_named(self, name: Hashable) -> Hashable:
-        if name in self._models:
+        if name in (groups := self._groups):
             return name
-        groups = list(self._models)
         if not (code := codes_among([name], groups)[0]):
             raise FitlingError(
                 f"There is no series {name!r}. {suggest(str(name), map(str, groups))}"
@@ -174,8 +196,8 @@ class Forecaster(HoldsFunctions):
 
     @property
     def engine(self) -> str:
-        """What trained the networks, or "numpy" where all the models are linear."""
-        return min(member.engine for model in self._models.values() for member in model.members)
+        """What trained the networks, or "numpy" where there are none."""
+        return self._models.engine
 
     def backtest(
         self, horizon: int = 1, origins: int = 8, level: float = 0.9, client: Client | None = None
@@ -188,22 +210,30 @@ class Forecaster(HoldsFunctions):
                 "A backtest fits your model anew, and a model file does not hold its source. Fit "
                 "it first."
             )
-        table, parts = self.table, []
+        table, series, choices = self.table, self._models.series, self._choices(self.table)
         cuts = [
-            (group, model.series, count)
-            for group, model in self._models.items()
+            (place, back, count)
+            for place, own in enumerate(series)
             for back in range(origins, 0, -1)
-            if (count := len(model.series.values) - back * horizon) >= len(model.series.values) / 3
+            if (count := len(own.values) - back * horizon) >= max(len(own.values) / 3, 3)
         ]
-        work = functools.partial(look_ahead, self._choices(table), horizon, level)
-        outcomes = self._map(work, [cut[1:] for cut in cuts], client)
-        for (group, series, count), found in zip(cuts, outcomes, strict=True):
-            if found:
-                times = table.times(series.first_step + count + np.arange(-1, horizon))
-                parts.append(table.labelled(group, origin=times[0], time=times[1:], **found))
-        if not parts:
+        if not cuts:
             raise TooShort(f"The series is too short for a backtest over {horizon} steps.")
-        return Backtest(pd.concat(parts, ignore_index=True).dropna(subset="actual"), level)
+        (places, backs, counts), pools = np.transpose(cuts), self._models.network is not None
+        found: dict[str, Array] = {}
+        # A network of all the series must not learn from one origin what came after another.
+        for back in np.unique(backs * pools):
+            own = [(series[k], n) for k, n in zip(places, counts, strict=True)]
+            some = np.flatnonzero(backs * pools == back)
+            ahead = look_ahead([own[k] for k in some], horizon, level, choices, pools, client)
+            for name, values in ahead.items():
+                found.setdefault(name, np.empty((len(cuts), horizon)))[some] = values
+        lasts = np.array([series[k].first_step for k in places]) + counts - 1
+        origin, step = lasts.repeat(horizon), np.tile(np.arange(1, horizon + 1), len(cuts))
+        times = {"origin": table.times(origin), "time": table.times(origin + step), "step": step}
+        columns = times | {name: values.ravel() for name, values in found.items()}
+        rows = table.labelled([self._groups[k] for k in places], **columns)
+        return Backtest(rows.dropna(subset="actual"), level)
 
     def plot(
         self,
@@ -219,13 +249,13 @@ class Forecaster(HoldsFunctions):
         from fitling.report import plots
 
         coming, earlier = self.predict(horizon, future, level), backtest and backtest.forecasts
-        group = next(iter(self._models)) if group is None else self._group_named(group)
+        group = self._groups[0] if group is None else self._group_named(group)
 
         def own(frame: pd.DataFrame) -> pd.DataFrame:
             return frame[frame.iloc[:, 0] == group] if self.table.by else frame
 
         runs = [] if earlier is None else [run for _, run in own(earlier).groupby("origin")]
-        series = self._models[group].series
+        series = self._models.series[self._groups.index(group)]
         actual = series.values[-max(6 * horizon, 60, 3 * sum(map(len, runs)) // 2) :]
         times = self.table.times(series.next_step + np.arange(-len(actual), 0))
         name = self.table.meanings[self.table.target].label + f" ({group})" * bool(self.table.by)
@@ -251,15 +281,14 @@ class Forecaster(HoldsFunctions):
         write_page(path, page)
 
     def __repr__(self) -> str:
-        if not self._models:
+        if not self._groups:
             return f"Forecaster(lags={self.lags}, model={self.model!r})"
-        values = np.concatenate([model.series.values for model in self._models.values()])
+        values = np.concatenate([series.values for series in self._models.series])
         gaps = f", and {np.isnan(values).sum():,} missing" * bool(np.isnan(values).any())
         count, step = np.isfinite(values).sum(), self.table.timeline.describe()
         said = f"{self.table.target!r}: {count:,} values at steps of {step}{gaps}"
-        if self.table.by:
-            return f"{said}, in {len(self._models):,} series"
-        return f"{said}\nModel: {self._models[None].describe()}"
+        said += f", in {len(self._groups):,} series" * bool(self.table.by)
+        return "\n".join([said, *self._models.describe()])
 
     def save(self, path: PathLike) -> None:
         """Writes a file that `fl.load` opens. It holds the series, which forecasts start from."""
@@ -272,7 +301,8 @@ class Forecaster(HoldsFunctions):
         return {
             "settings": settings | {"model": None if is_own else self.model},
             "table": self.table.to_record(),
-            "models": [[group, model.to_record()] for group, model in self._models.items()],
+            "groups": self._groups,
+            "models": self._models.to_record(),
             "can_refit": self._can_refit and not is_own and self.theta is None,
         }
 
@@ -281,19 +311,12 @@ class Forecaster(HoldsFunctions):
         forecaster = cls(**record["settings"])
         forecaster.table = SeriesTable.from_record(record["table"])
         forecaster._can_refit = record["can_refit"]
-        for group, saved in record["models"]:
-            model = SeriesModel.from_record(saved)
-            forecaster._models[checked("group", group, str | float | None)] = model
+        forecaster._groups = checked("groups", record["groups"], list[str | float | None])
+        forecaster._models = models = Collection.from_record(record["models"])
         # What would fail later fails here, where it is known that the file is at fault.
-        steps = [model.series.next_step for model in forecaster._models.values()]
-        forecaster.table.times(np.array([max(steps)]))
+        series = dict(zip(forecaster._groups, models.series, strict=True)).values()
+        forecaster.table.times(np.array([own.next_step for own in series]))
+        with contextlib.suppress(GrowsWithoutBound):
+            forecaster._forecast(np.array([own.known[-1:] for own in series]), 0.9)
         repr(forecaster)
         return forecaster
-
-
-def _fit_series(choices: Choices, job: tuple[Hashable, Series]) -> SeriesModel:
-    group, series = job
-    try:
-        return SeriesModel.fit(series, choices)
-    except FitlingError as error:
-        raise type(error)(f"{prefix(group)}{error}") from error

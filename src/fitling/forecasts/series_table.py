@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fitling.data import dates
 from fitling.data.columns import Column
 from fitling.data.frames import as_frame, column
 from fitling.data.meaning import Meaning
 from fitling.errors import FitlingError
 from fitling.files.names import find_name, name_key
 from fitling.files.records import Record, built
-from fitling.forecasts.series_model import Series
-from fitling.forecasts.timeline import Timeline, shown
+from fitling.forecasts.months import MonthDay
+from fitling.forecasts.series import Series
+from fitling.forecasts.timeline import HOUR, MOST_STEPS_FOR_EACH_ROW, Timeline, shown
+from fitling.forecasts.times import as_dates, clock_column, seconds_of, time_column, why_repeated
 from fitling.graph.node import Array
-
-_NAMES_OF_TIME = ("time", "date", "t", "year", "step", "period")
 
 
 def prefix(group: Any) -> str:
@@ -38,24 +40,30 @@ class SeriesTable:
     meanings: dict[str, Meaning]
     """Of the time, the target and the known columns."""
     timeline: Timeline
+    clock: str | None
+    """The time of day, where `time` holds only the date."""
 
     @classmethod
     def of(
         cls,
         frame: pd.DataFrame,
-        time: str | None,
+        time: str | Sequence[str] | None,
         target: str | None,
         known: Sequence[str],
         by: str | None,
     ) -> SeriesTable:
         names = list(frame.columns)
-        time, by = (None if name is None else find_name(str(name), names) for name in (time, by))
-        time = time or _time_column(frame, but=[target, by, *known])
-        if target is None and len(names) != 1 + bool(time):
+        time, clock = time if isinstance(time, list | tuple) and len(time) == 2 else (time, None)
+        time, clock, by = (n if n is None else find_name(str(n), names) for n in (time, clock, by))
+        time = time or time_column(frame, but=[target, by, *known])
+        clock = clock or (time and clock_column(frame, time, by, but=[target]))
+        if target is None and len(names) != 1 + bool(time) + bool(clock):
             raise FitlingError(f"Name the column to forecast with target=, from {names[:20]}.")
-        target = next(name for name in names if name != time) if target is None else target
+        target = (
+            next(name for name in names if name not in (time, clock)) if target is None else target
+        )
         target, *known = (find_name(str(name), names) for name in (target, *known))
-        if target in (*known, time, by):
+        if target in (*known, time, clock, by):
             raise FitlingError(
                 f"{target!r} is the target, so it cannot also be known, or be the time or the "
                 "group."
@@ -66,21 +74,49 @@ class SeriesTable:
         if time:
             cells = column(frame, time)
             meanings[time] = cells.as_an_axis("date" if cells.kind == "category" else None)
-        table = cls(time, target, known, by, meanings, Timeline("number", 0, 1))
-        return replace(table, timeline=Timeline.of(table._times(frame))) if time else table
+        table = cls(time, target, known, by, meanings, Timeline("number", 0, 1), clock)
+        return table._timed(frame) if time else table
 
-    def series_in(self, frame: pd.DataFrame) -> dict[Any, Series]:
+    def _timed(self, frame: pd.DataFrame) -> SeriesTable:
+        """Times in a zone are counted in UTC or on the local clock, whichever they are even on."""
+        assert self.time
+        times, meaning = self._times(frame, is_first=True), self.meanings[self.time]
+        if meaning.in_utc:
+            local = replace(
+                self, meanings=self.meanings | {self.time: replace(meaning, in_utc=False)}
+            )
+            instants, clocks = np.unique(times), np.unique(local._times(frame))
+            with contextlib.suppress(FitlingError):
+                own = Timeline.of(clocks)
+                # Hours that never pause go on through the night on which the clocks change.
+                pauses = own.stride > HOUR or own.cycle > 1 or own.days
+                is_even_in_utc = len(set(np.diff(instants))) < len(set(np.diff(clocks)))
+                if pauses and len(clocks) == len(instants) and not is_even_in_utc:
+                    return replace(local, timeline=own)
+        return replace(self, timeline=Timeline.of(times))
+
+    def series_in(self, frame: pd.DataFrame, earlier: Mapping[Any, Series]) -> dict[Any, Series]:
+        """With `earlier` series, the rows are added to those."""
         targets = column(frame, self.target).numbers(self.meanings[self.target])
         cells = np.column_stack([targets, self._known_in(frame)])
-        steps, series = self._steps_in(frame), {}
-        for group, rows in self.rows_by_group(frame).items():
-            own = np.arange(len(rows)) if steps is None else steps[rows]
-            self._refuse_repeats(group, own)
+        steps, series = self._steps_in(frame), dict(earlier)
+        for group, rows in self.rows_by_group(frame, list(earlier)).items():
+            if earlier and group not in earlier:
+                raise FitlingError(
+                    f"There is no series {group!r}. Name each row's series in {self.by!r}, and fit "
+                    "again to add one."
+                )
+            start = earlier[group].next_step if earlier else 0
+            own = start + np.arange(len(rows)) if steps is None else steps[rows]
+            self._refuse_repeats(group, own, frame, rows)
             if self._kind == "time" and (np.diff(own) * self.timeline.stride < -43_200).any():
                 raise FitlingError(
                     f"{prefix(group)}The times in {self.time!r} run past midnight. Give each "
                     "its date."
                 )
+            if earlier:
+                series[group] = self._longer(group, earlier[group], own, cells[rows])
+                continue
             if not (observed := own[np.isfinite(cells[rows, 0])]).size:
                 raise FitlingError(f"{prefix(group)}The column {self.target!r} holds no values.")
             first = int(observed.min())
@@ -89,6 +125,28 @@ class SeriesTable:
             values = grid[: observed.max() - first + 1, 0].copy()
             series[group] = Series(first, values, grid[:, 1:].copy())
         return series
+
+    def _longer(self, group: Any, series: Series, steps: Array, cells: Array) -> Series:
+        """Rows that it has already may come again, as long as they are the same."""
+        places, count = steps - series.first_step, len(series.values)
+        had = np.append(series.values, np.nan)[
+            np.where((places < 0) | (places > count), -1, places)
+        ]
+        if (is_changed := (places < count) & np.isfinite(cells[:, 0]) & (had != cells[:, 0])).any():
+            raise FitlingError(
+                f"{prefix(group)}The value at {self.shown(steps[is_changed][0])} was not fitted. "
+                f"update takes rows from {self.shown(series.next_step)} on, so fit again."
+            )
+        if places.max() > MOST_STEPS_FOR_EACH_ROW * (count + len(places)):
+            raise FitlingError(
+                f"{prefix(group)}The time {self.shown(steps.max())} is far too late."
+            )
+        grid = np.full((max(places.max() + 1, len(series.known)), cells.shape[1]), np.nan)
+        grid[:count, 0], grid[: len(series.known), 1:] = series.values, series.known
+        places, cells = places[places >= count], cells[places >= count]
+        grid[places] = np.where(np.isnan(cells), grid[places], cells)
+        last = np.flatnonzero(np.isfinite(grid[:, 0]))[-1]
+        return Series(series.first_step, grid[: last + 1, 0].copy(), grid[:, 1:].copy())
 
     def rows_by_group(self, frame: pd.DataFrame, groups: Sequence[Any] = ()) -> dict[Any, Array]:
         """A label that spells one of the known `groups` another way is taken as that one."""
@@ -115,7 +173,7 @@ class SeriesTable:
         known[: len(given)] = given
         if future is not None and self.known:
             ahead = self.steps_ahead(series, future)
-            self._refuse_repeats(group, series.next_step + ahead)
+            self._refuse_repeats(group, series.next_step + ahead, future, np.arange(len(ahead)))
             wanted = (ahead >= 0) & (ahead < horizon)
             known[ahead[wanted]] = self._known_in(future)[wanted]
         if (is_missing := np.isnan(known).any(axis=1)).any():
@@ -126,10 +184,11 @@ class SeriesTable:
             )
         return known
 
-    def labelled(self, group: Any, **columns: Any) -> pd.DataFrame:
-        """A result's rows for one series, with its group first where there are groups."""
+    def labelled(self, groups: Sequence[Any], **columns: Any) -> pd.DataFrame:
+        """A result with as many rows for each group, and the groups first if there are any."""
         if self.by:
-            columns = {self.by + "_" * (self.by in columns): group, **columns}
+            labels = pd.Series(groups).repeat(len(columns["time"]) // len(groups)).array
+            columns = {self.by + "_" * (self.by in columns): labels, **columns}
         return pd.DataFrame(columns)
 
     def times(self, steps: Array) -> Any:
@@ -137,7 +196,8 @@ class SeriesTable:
         times, meaning = self.timeline.times(steps), self.meanings.get(self.time or "")
         if self._kind in ("time", "duration"):
             return pd.to_timedelta(times, "s")
-        if meaning and meaning.in_utc:
+        if meaning and meaning.zone and times.dtype.kind == "M":
+            times = times if meaning.in_utc else dates.in_utc(times, meaning.zone)
             return pd.to_datetime(times, utc=True).tz_convert(meaning.zone)
         return times
 
@@ -148,21 +208,30 @@ class SeriesTable:
     def shown(self, step: int) -> str:
         return shown(self.times(np.array([step]))[0])
 
-    def _times(self, frame: pd.DataFrame) -> Array:
+    @property
+    def zone(self) -> str | None:
+        """If the steps are counted in UTC."""
+        meaning = self.meanings.get(self.time or "")
+        return meaning.zone if meaning and meaning.in_utc else None
+
+    def _times(self, frame: pd.DataFrame, is_first: bool = False) -> Array:
         assert self.time
         cells, meaning = column(frame, self.time), self.meanings[self.time]
         # Dates may be written as numbers, such as 20240131, in one table and not in the next.
         if cells.kind == "date" or (meaning.kind == "date" and cells.kind != "number"):
-            return _without_gaps(cells, cells.dates(meaning))
-        meaning = replace(meaning, kind="number") if meaning.kind == "date" else meaning
-        numbers = _without_gaps(cells, cells.numbers(meaning))
-        for spelling, year_place in (("%Y%m%d", 10_000), ("%Y%m", 100)):
-            if (abs(numbers // year_place - 2000) < 200).all() and not (numbers % 1).any():
-                digits = numbers.astype(np.int64).astype(str)
-                dates = pd.to_datetime(digits, format=spelling, errors="coerce")
-                if not dates.hasnans:
-                    return dates.to_numpy("datetime64[us]")
-        return numbers
+            times = _without_gaps(cells, cells.dates(meaning))
+        else:
+            meaning = replace(meaning, kind="number") if meaning.kind == "date" else meaning
+            times = _without_gaps(cells, cells.numbers(meaning))
+            times = (
+                as_dates(times, self.time) if is_first or self.timeline.unit != "number" else times
+            )
+        if not self.clock:
+            return times
+        if times.dtype.kind != "M":
+            raise FitlingError(f"The time of day needs dates, and {self.time!r} holds none.")
+        clock = column(frame, self.clock)
+        return times + np.rint(1e6 * _without_gaps(clock, seconds_of(clock))).astype("m8[us]")
 
     def _steps_in(self, frame: pd.DataFrame) -> Array | None:
         is_timed = self.time and _has_column(frame, self.time)
@@ -185,13 +254,15 @@ class SeriesTable:
                 parts.append(cells.numbers(meaning)[:, None])
         return np.hstack(parts)
 
-    def _refuse_repeats(self, group: Any, steps: Array) -> None:
+    def _refuse_repeats(self, group: Any, steps: Array, frame: pd.DataFrame, rows: Array) -> None:
+        if (np.diff(steps) > 0).all():
+            return
         distinct, counts = np.unique(steps, return_counts=True)
-        if (counts > 1).any():
+        if len(repeated := distinct[counts > 1]):
+            others = frame.iloc[rows].drop(columns=self.target, errors="ignore")
             raise FitlingError(
-                f"{prefix(group)}The time {self.shown(distinct[counts > 1][0])} is repeated. Add "
-                "up or drop the repeats or, if the table holds several series, name their column "
-                "with by (--by)."
+                f"{prefix(group)}The time {self.shown(repeated[0])} is repeated. "
+                f"{why_repeated(self.timeline.times(repeated), steps, others)}"
             )
 
     def to_record(self) -> dict[str, Any]:
@@ -200,7 +271,9 @@ class SeriesTable:
     @classmethod
     def from_record(cls, record: Record) -> SeriesTable:
         meanings = {name: built(Meaning, one) for name, one in record["meanings"].items()}
-        return built(cls, record, meanings=meanings, timeline=built(Timeline, record["timeline"]))
+        days = [built(MonthDay, day) for day in record["timeline"]["days"]]
+        timeline = built(Timeline, record["timeline"], days=days)
+        return built(cls, record, meanings=meanings, timeline=timeline)
 
 
 def _meaning_of(known: Column) -> Meaning:
@@ -214,17 +287,6 @@ def series_frame(table: Any) -> pd.DataFrame:
     name = str(frame.index.name or "time")
     is_dated = isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex)
     return frame.reset_index(names=name) if is_dated and name not in frame.columns else frame
-
-
-def _time_column(frame: pd.DataFrame, but: Sequence[str | None]) -> str | None:
-    taken = {name_key(str(name)) for name in but if name is not None}
-    names = [name for name in frame.columns if name_key(name) not in taken]
-    dated = [name for name in names if column(frame, name).kind == "date"]
-    if len(dated) > 1:
-        raise FitlingError(f"Several columns hold dates: {dated}. Choose one with time (--time).")
-    named = [name for name in names if name.casefold() in _NAMES_OF_TIME]
-    found = dated or named
-    return found[0] if len(found) == 1 and frame.shape[1] > 1 else None
 
 
 def _has_column(frame: pd.DataFrame, name: str) -> bool:

@@ -1,120 +1,161 @@
-"""Time as whole steps, so that lags go by the calendar and not by the order of rows."""
+"""Time as whole steps, so that a series goes by its calendar and not by the order of its rows."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 
+from fitling.data import dates
 from fitling.errors import FitlingError
+from fitling.forecasts.months import DAY, MOST_DAYS_OFF, MonthDay, fixed_day, months_of, usual_days
 from fitling.graph.node import Array
 
-_DAY = 86_400_000_000
-"""In microseconds, the unit of dates here."""
-_WEEK, _YEAR = 7 * _DAY, 365.2425 * _DAY
-_MOST_STEPS_FOR_EACH_ROW = 20
+HOUR, _WEEK, _YEAR = DAY // 24, 7 * DAY, 365.2425 * DAY
+MOST_STEPS_FOR_EACH_ROW = 20
+_BY_CHANCE = 0.01
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """Step k falls at origin + k * stride, counted in the unit."""
+    """An even grid, origin + k * stride, whose points may be closed, or hold several steps."""
 
-    unit: str
-    """One of: number, microsecond, business day, month."""
+    unit: Literal["number", "microsecond", "month"]
     origin: float
     stride: float
-    offset: int = 0
-    """Microseconds into the day or month. For months, a negative one counts from the end."""
+    cycle: int = 1
+    slots: list[int] = field(default_factory=lambda: [0])
+    """Of each `cycle` points of the grid, which are steps: the opening hours of a week, say."""
+    days: list[MonthDay] = field(default_factory=list)
+    """For months, the steps in each."""
 
     @classmethod
     def of(cls, times: Array) -> Timeline:
-        """The coarsest even grid that holds all the times."""
+        """The one with the fewest steps that holds all the times."""
         distinct = np.unique(times)
         if len(distinct) < 2:
             raise FitlingError("A series needs at least two different times.")
-        unit, offset = _unit_of(distinct)
-        counts = cls(unit, 0, 1, offset)._counted(distinct)
-        gaps = np.diff(counts)
-        if unit == "number":
-            stride = np.ptp(counts) / np.rint(gaps / np.median(gaps[gaps < 1.5 * gaps.min()])).sum()
-        else:
-            stride = np.gcd.reduce(gaps)
-        timeline = cls(unit, counts[0].item(), stride.item(), offset)
-        if np.ptp(counts) / stride > _MOST_STEPS_FOR_EACH_ROW * len(distinct):
-            close = np.argmin(gaps) if unit == "number" else np.argmax(gaps % np.median(gaps) != 0)
+        timeline = (_of_dates if distinct.dtype.kind == "M" else _of_numbers)(distinct)
+        if timeline.steps(distinct[-1:])[0] > MOST_STEPS_FOR_EACH_ROW * len(distinct):
+            gaps = np.diff(distinct).astype(float)
+            is_odd = gaps == gaps.min() if timeline.unit == "number" else gaps % np.median(gaps) > 0
+            first, second = map(shown, distinct[np.argmax(is_odd) :][:2])
             raise FitlingError(
-                f"The times are not evenly spaced (see {shown(distinct[close])} and "
-                f"{shown(distinct[close + 1])}), or most are missing. Round or resample them to a "
-                "regular step first."
+                f"The times are not evenly spaced (see {first} and {second}), or most are missing. "
+                "If the rows are events, such as sales, sum them for each hour or day first. If "
+                "they are readings, round or resample them to a regular step."
             )
         return timeline
-
-    def _counted(self, times: Array) -> Array:
-        if self.unit == "number":
-            return times.astype(float)
-        if self.unit == "business day":
-            return np.busday_count(np.datetime64(0, "D"), times.astype("M8[D]"))
-        return times.astype("M8[M]" if self.unit == "month" else "M8[us]").astype(np.int64)
 
     def steps(self, times: Array) -> Array:
         if (times.dtype.kind == "M") == (self.unit == "number"):
             raise FitlingError(
                 "The times must be of one kind throughout: all dates, or all numbers."
             )
-        exact = (self._counted(times) - self.origin) / self.stride
-        steps = np.rint(exact).astype(np.int64)
-        if (is_off := abs(exact - steps) > 0.05).any():
+        counts = times if self.unit == "number" else times.astype("M8[us]").astype(np.int64)
+        exact = ((months_of(times) if self.days else counts) - self.origin) / self.stride
+        points = np.rint(exact).astype(np.int64)
+        if len(self.days) > 1 or any(day.roll for day in self.days):
+            near = points[:, None] * len(self.days) + np.arange(-1, len(self.days) + 1)
+            misses = abs(self.times(near).astype(np.int64) - counts[:, None])
+            steps = near[np.arange(len(near)), misses.argmin(axis=1)]
+            is_off = misses.min(axis=1) > MOST_DAYS_OFF * DAY
+        else:
+            cycles, places = divmod(points, self.cycle)
+            steps = cycles * len(self.slots) + np.searchsorted(self.slots, places)
+            is_off = (abs(exact - points) > 0.05) | ~np.isin(places, self.slots)
+        if is_off.any():
             raise FitlingError(
-                f"The time {shown(times[is_off][0])} falls between the series' steps. Resample to "
-                "a regular step."
+                f"The time {shown(times[is_off][0])} falls between the series' steps, which are of "
+                f"{self.describe()}. Resample to a regular step."
             )
         return steps
 
     def times(self, steps: Array) -> Array:
-        counts: Array = self.origin + steps * self.stride
+        cycles, places = divmod(steps, len(self.days or self.slots))
+        points = cycles if self.days else cycles * self.cycle + np.take(self.slots, places)
+        counts: Array = self.origin + points * self.stride
         if self.unit == "number":
             is_whole = float(self.origin).is_integer() and float(self.stride).is_integer()
             return counts.astype(np.int64) if is_whole else counts
-        counts, offset = counts.astype(np.int64), np.timedelta64(self.offset, "us")
-        if self.unit == "business day":
-            return np.busday_offset(np.datetime64(0, "D"), counts) + offset
-        if self.unit == "month":
-            return (counts + (self.offset < 0)).astype("M8[M]") + offset
-        return counts.astype("M8[us]")
+        if not self.days:
+            return counts.astype(np.int64).astype("M8[us]")
+        each = np.array([day.in_months(counts.astype(np.int64)) for day in self.days])
+        return np.take_along_axis(each, places[None], 0)[0]
 
     def seasons(self) -> list[float]:
         """The lengths of the calendar's cycles that last two steps or more, shortest first."""
-        cycles: dict[str, list[float]] = {
-            "number": [],
-            "month": [12],
-            "business day": [5, 260.89],
-            "microsecond": [_DAY, _WEEK, _YEAR],
-        }
-        return [cycle / self.stride for cycle in cycles[self.unit] if cycle >= 2 * self.stride]
+        if self.unit != "microsecond":
+            return [n for n in [12 * len(self.days) / self.stride] if n >= 2]
+        step = self.stride * self.cycle / len(self.slots)
+        in_a_day = DAY / step
+        if self.cycle * self.stride == _WEEK:
+            # A day is a cycle only if each open day has as many steps.
+            days = self.times(np.arange(len(self.slots))).astype(np.int64) // DAY % 7
+            counts = np.unique(days, return_counts=True)[1]
+            in_a_day = float(counts[0]) * (counts.min() == counts.max())
+        return [round(n, 6) for n in (in_a_day, _WEEK / step, _YEAR / step) if n >= 2]
 
     def describe(self) -> str:
+        if len(self.days) > 1:
+            return "half a month"
         count, unit = self.stride, self.unit.replace("number", "unit")
-        lengths = {"week": _WEEK, "day": _DAY, "hour": _DAY // 24, "minute": 6e7, "second": 1e6}
+        lengths = {"week": _WEEK, "day": DAY, "hour": HOUR, "minute": 6e7, "second": 1e6}
         for name, length in lengths.items():
             if unit == "microsecond" and count % length == 0:
                 count, unit = count // length, name
-        return f"{count:g} {unit}{'s' * (count != 1)}"
+        cycle = "week" if self.cycle * self.stride == _WEEK else "day"
+        pattern = f" ({len(self.slots)} in each {cycle})" * (self.cycle > 1)
+        return f"{count:g} {unit}{'s' * (count != 1)}{pattern}"
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """What a model knows of time."""
+
+    seasons: list[float]
+    timeline: Timeline
+    zone: str | None
+    """Where steps are counted in UTC, the zone whose clock the seasons follow."""
+
+    def clock(self, steps: Array) -> Array:
+        """The steps, moved as the local clock is."""
+        if not self.zone or self.timeline.cycle > 1 or self.timeline.stride > HOUR:
+            return steps
+        instants = self.timeline.times(steps.ravel())
+        offsets = (dates.on_clock(instants, self.zone) - instants).astype(np.int64)
+        return steps + (offsets // int(self.timeline.stride)).reshape(steps.shape)
 
 
 def shown(time: Any) -> str:
     return str(time).removesuffix(".000000").removesuffix("T00:00:00").removesuffix(".0")
 
 
-def _unit_of(times: Array) -> tuple[str, int]:
-    if times.dtype.kind != "M":
-        return "number", 0
-    months, days = times.astype("M8[M]"), times.astype("M8[D]")
-    for since in (times - months, times - (months + np.timedelta64(1, "M"))):
-        if (since == since[0]).all():
-            return "month", int(since[0].astype(np.int64))
-    is_at_one_hour = (times - days == (times - days)[0]).all()
-    is_daily = is_at_one_hour and np.diff(days).min() == np.timedelta64(1, "D")
-    if is_daily and np.is_busday(days).all() and days[-1] - days[0] > np.timedelta64(13, "D"):
-        return "business day", int((times - days)[0].astype(np.int64))
-    return "microsecond", 0
+def _of_numbers(times: Array) -> Timeline:
+    gaps = np.diff(times)
+    steps = np.rint(gaps / np.median(gaps[gaps < 1.5 * gaps.min()])).sum()
+    return Timeline("number", float(times[0]), float(np.ptp(times) / steps))
+
+
+def _of_dates(times: Array) -> Timeline:
+    counts = times.astype("M8[us]").astype(np.int64)
+    even = Timeline("microsecond", int(counts[0]), int(np.gcd.reduce(np.diff(counts))))
+    points = (counts - counts[0]) // int(even.stride)
+    is_full = points[-1] < 1.1 * len(points)
+    if days := fixed_day(times) or ([] if is_full and even.stride > DAY else usual_days(times)):
+        monthly = Timeline("month", int(months_of(times)[0]), 1, days=days)
+        steps = monthly.steps(times)
+        stride = int(np.gcd.reduce(np.diff(steps))) if len(days) == 1 else 1
+        return replace(monthly, origin=monthly.origin + int(steps[0]) // len(days), stride=stride)
+    for length in (_WEEK, DAY):
+        cycle, rest = divmod(length, int(even.stride))
+        slots, cycles = np.unique(points % max(cycle, 1)), (points[-1] + 1) / max(cycle, 1)
+        if rest or len(slots) == cycle or cycles < 2:
+            continue
+        pattern = replace(even, cycle=cycle, slots=slots.tolist())
+        missing = 1 - len(points) / (pattern.steps(times[-1:])[0] + 1)
+        # A time of the week is closed if chance would not have left it empty in every week.
+        if cycle * missing**cycles < _BY_CHANCE:
+            return pattern
+    return even

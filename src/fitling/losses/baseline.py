@@ -24,7 +24,8 @@ def constant_guess(problem: DataProblem) -> Array | None:
         weights = (1 if weights is None else weights) / data.sigma ** (1 + problem.loss.is_squared)
     if data.observed is not None and problem.is_regression:
         cells = zip(*(a.reshape(len(a), -1).T for a in (data.y, data.observed)), strict=True)
-        each = [(y, seen * (1 if weights is None else weights) + 1e-300) for y, seen in cells]
+        weights = np.ones(len(data)) * (1 if weights is None else weights)
+        each = [(y, seen * weights + 1e-300) for y, seen in cells]
         return np.reshape([problem.loss.best_constant(*pair) for pair in each], shape)
     if problem.loss.targets != "classes":
         return problem.loss.best_constant(data.y, weights) if data.y.shape[1:] == shape else None

@@ -1,11 +1,8 @@
-"""The forecast of one series: a blend of lag models, with intervals from its own past errors."""
+"""A forecast from the lags or the model that a user names, with intervals from its past errors."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +11,8 @@ from fitling.data.standardize import Standardizer
 from fitling.errors import FitlingError
 from fitling.files.records import Record, built
 from fitling.forecasts.lag_models import Design, run_forward, training_rows
+from fitling.forecasts.series import Forecast, Series
+from fitling.forecasts.timeline import Calendar
 from fitling.graph.node import Array
 from fitling.models.activations import relu
 from fitling.models.blocks import dense, stack
@@ -30,11 +29,9 @@ _MEMBERS = ("members", "trial_members")
 _HELD_BACK = 0.3
 _SHARPNESS = 4
 """A model whose error is a fifth larger than another's gets half its share."""
+_FURTHEST = 3
+"""In ranges of the series so far, for each of its lengths ahead."""
 _NETWORK_UPDATES, _NETWORK_BATCH = 1500, 32
-
-
-class TooShort(FitlingError):
-    pass
 
 
 class GrowsWithoutBound(FitlingError):
@@ -45,17 +42,13 @@ class GrowsWithoutBound(FitlingError):
 class Choices:
     lags: int | None
     model: ModelLike | None
-    seasons: Sequence[float]
+    calendar: Calendar
     runtime: Runtime
     theta: Theta = None
-    may_be_naive: bool = False
-    """Whether a series too short for any model repeats its last value, and is not refused."""
 
-
-class Forecast(NamedTuple):
-    forecast: Array
-    lower: Array
-    upper: Array
+    @property
+    def has_lags(self) -> bool:
+        return not (self.lags is None and self.model is None)
 
 
 @dataclass(frozen=True)
@@ -69,119 +62,86 @@ class Member:
     def paths(self, series: Series, origins: Array, horizon: int) -> Array:
         values = np.log(series.filled) if self.in_logs else series.filled
         with np.errstate(all="ignore"):
-            extra = series.extra(self.design, horizon)
+            extra = _extra(series, self.design, horizon)
             paths = run_forward(self.design, self.step, values, extra, origins, horizon)
             return np.exp(paths) if self.in_logs else paths
 
 
-@dataclass(frozen=True)
-class Series:
-    """Values at consecutive steps, with NaN in the gaps. Known columns may run on past the last."""
-
-    first_step: int
-    values: Array
-    known: Array
-
-    @property
-    def next_step(self) -> int:
-        return self.first_step + len(self.values)
-
-    @property
-    def filled(self) -> Array:
-        """Each gap holds the last value before it, so that nothing later leaks back."""
-        return _carried_forward(self.values)
-
-    def until(self, count: int) -> Series:
-        """The series as it stood after this many steps, with its known columns whole."""
-        return Series(self.first_step, self.values[:count], self.known)
-
-    def extra(self, design: Design, horizon: int = 0) -> Array:
-        positions = np.arange(len(self.values) + horizon)
-        known = self.known[np.minimum(positions, len(self.known) - 1)]
-        known = np.reshape([_carried_forward(column) for column in known.T], (-1, len(positions))).T
-        return np.hstack([design.calendar(self.first_step + positions), known])
-
-    def actual(self, origins: Array, horizon: int) -> Array:
-        padded = np.append(self.values, np.full(horizon, np.nan))
-        return padded[origins[:, None] + np.arange(horizon)]
-
-
-def _carried_forward(values: Array) -> Array:
-    is_known = ~np.isnan(values)
-    latest = np.where(is_known, np.arange(len(values)), np.argmax(is_known))
-    return values[np.maximum.accumulate(latest)]
+def _extra(series: Series, design: Design, horizon: int = 0) -> Array:
+    count = len(series.values) + horizon
+    calendar = design.calendar(series.first_step + np.arange(count))
+    return np.hstack([calendar, series.known_until(count)])
 
 
 @dataclass(frozen=True)
-class SeriesModel:
-    series: Series
+class LagBlend:
     members: list[Member]
     shares: Array
     trial_members: list[Member]
     """The same models, fitted without the latest values. Their errors there give the intervals."""
     trial_from: int
+    is_held: bool
+    """Whether forecasts are kept within reach of the series. A user's own model is left alone."""
 
     @classmethod
-    def fit(cls, series: Series, choices: Choices) -> SeriesModel:
-        count = len(series.values)
+    def fit(cls, choices: Choices, series: Series) -> LagBlend | None:
+        """None if the series is too short."""
+        count, is_held = len(series.values), choices.model in (None, "linear", "network")
         trial_from = count - max(min(round(_HELD_BACK * count), 2 * _MOST_ORIGINS), 1)
         plans = _plans(series, choices)
-        members = [_fitted(series, *plan, choices) for plan in plans]
-        if not any(members) and choices.may_be_naive:
-            unmoved = Ridge(np.zeros(1 + series.known.shape[1]), 0.0)
-            design = Design(np.array([1]), (), has_trend=False, is_relative=True)
-            naive = [Member(design, False, unmoved, "the last value")]
-            return cls(series, naive, np.ones(1), naive, 1)
-        if not any(members):
-            raise TooShort(
-                f"The series is too short: {np.isfinite(series.values).sum()} values leave too few "
-                f"unbroken runs of {int(plans[-1][0].lags[0]) + 1}. Use fewer lags, or more data."
-            )
+        if not any(members := [_fitted(series, *plan, choices) for plan in plans]):
+            return None
         pairs = zip(members, plans, strict=True)
         trials = [one and _fitted(series.until(trial_from), *plan, choices) for one, plan in pairs]
         if not any(trials):
             # On a very short series, the errors of the fit itself are all that there is.
             trials, trial_from = members, 1
         tried = [member for member, trial in zip(members, trials, strict=True) if member and trial]
-        model = cls(series, tried, np.ones(1), list(filter(None, trials)), trial_from)
-        paths, actual = model._trial_paths(int(np.clip(min(choices.seasons, default=6), 3, 12)))
+        model = cls(tried, np.ones(1), list(filter(None, trials)), trial_from, is_held)
+        horizon = int(np.clip(min(choices.calendar.seasons, default=6), 3, 12))
+        paths, actual = model._trial_paths(series, horizon)
         errors = abs(paths - actual)[:, np.isfinite(actual)].mean(axis=1)
         errors = np.nan_to_num(errors, nan=np.inf) + 1e-300
         merits = np.nan_to_num((errors.min() / errors) ** _SHARPNESS, nan=1)
         kept = np.flatnonzero(merits > 0.05)
         best, their_trials = ([some[k] for k in kept] for some in (tried, model.trial_members))
-        return cls(series, best, merits[kept] / merits[kept].sum(), their_trials, trial_from)
+        return cls(best, merits[kept] / merits[kept].sum(), their_trials, trial_from, is_held)
 
-    def _trial_paths(self, horizon: int) -> tuple[Array, Array]:
-        origins = np.arange(self.trial_from, len(self.series.values))
-        origins = origins[:: len(origins) // _MOST_ORIGINS + 1]
-        paths = [member.paths(self.series, origins, horizon) for member in self.trial_members]
-        return np.array(paths), self.series.actual(origins, horizon)
+    def _paths(self, members: list[Member], series: Series, origins: Array, horizon: int) -> Array:
+        paths = np.array([member.paths(series, origins, horizon) for member in members])
+        if not self.is_held:
+            return paths
+        low, high = np.nanmin(series.values), np.nanmax(series.values)
+        reach = (high - low) * (1 + _FURTHEST * np.arange(1, horizon + 1) / len(series.values))
+        floor = np.maximum(low - reach, 0 if low >= 0 else -np.inf)
+        return np.fmax(np.fmin(paths, high + reach), floor)
 
-    def forecast(self, horizon: int, known: Array, level: float) -> Forecast:
+    def _trial_paths(self, series: Series, horizon: int) -> tuple[Array, Array]:
+        """Only as far ahead as there are values to compare with."""
+        origins = np.arange(self.trial_from, len(series.values))
+        horizon, origins = min(horizon, len(origins)), origins[:: len(origins) // _MOST_ORIGINS + 1]
+        padded = np.append(series.values, np.full(horizon, np.nan))
+        actual = padded[origins[:, None] + np.arange(horizon)]
+        return self._paths(self.trial_members, series, origins, horizon), actual
+
+    def forecast(self, past: Series, known: Array, level: float) -> Forecast:
         """`known` holds the known columns at the coming steps."""
-        past = self.series
         series = replace(past, known=np.vstack([past.known[: len(past.values)], known]))
-        origin = np.array([len(series.values)])
-        centre = self.shares @ [one.paths(series, origin, horizon)[0] for one in self.members]
+        origin, horizon = np.array([len(series.values)]), len(known)
+        centre = self.shares @ self._paths(self.members, series, origin, horizon)[:, 0]
         if not np.isfinite(centre).all():
             raise GrowsWithoutBound(
                 "The forecast grows without bound. Ask for a shorter horizon, or use another model."
             )
-        paths, actual = self._trial_paths(horizon)
+        paths, actual = self._trial_paths(past, horizon)
         trial = np.tensordot(self.shares, paths, 1)
         # Where the series moves in proportion to its size, so do the errors.
         in_logs = np.array([member.in_logs for member in self.members]) @ self.shares
         is_positive = in_logs > 0 and centre.min() > 0 and bool((trial > 0).all())
         sizes = (trial**in_logs, centre**in_logs) if is_positive else (1, 1)
-        reach = _reach(abs(trial - actual) / sizes[0], level) * sizes[1]
+        reach = _reach(abs(trial - actual) / sizes[0], horizon, level) * sizes[1]
         floor = 0 if np.nanmin(series.values) >= 0 and centre.min() >= 0 else -np.inf
         return Forecast(centre, np.maximum(centre - reach, floor), centre + reach)
-
-    def describe(self) -> str:
-        order = np.argsort(-self.shares)
-        leaders = [f"{self.shares[k]:.0%} {self.members[k].name}" for k in order[:3]]
-        return "; ".join(leaders) + f"; {len(order) - 3} more" * (len(order) > 3)
 
     def to_record(self) -> Record:
         def record(member: Member) -> Record:
@@ -190,12 +150,10 @@ class SeriesModel:
             return vars(member) | {"design": asdict(member.design), "step": saved}
 
         members = {name: list(map(record, getattr(self, name))) for name in _MEMBERS}
-        return vars(self) | members | {"series": asdict(self.series)}
+        return vars(self) | members
 
     @classmethod
-    def from_record(cls, record: Record) -> SeriesModel:
-        series = built(Series, record["series"])
-
+    def from_record(cls, record: Record, series: Series) -> LagBlend:
         def member(saved: Record) -> Member:
             step = saved["step"]
             step = Predictor.from_record(step) if "graph" in step else built(Ridge, step)
@@ -207,34 +165,36 @@ class SeriesModel:
             return built(Member, saved, design=design, step=step)
 
         members = {name: list(map(member, record[name])) for name in _MEMBERS}
-        model = built(cls, record, series=series, **members)
-        if not 0 <= model.trial_from <= len(series.values) <= len(series.known):
+        model = built(cls, record, **members)
+        if not 0 <= model.trial_from <= len(series.values):
             raise FitlingError("the trials do not suit the series")
-        with contextlib.suppress(GrowsWithoutBound):
-            model.forecast(1, series.known[-1:], 0.9)
         return model
 
 
-def _reach(errors: Array, level: float) -> Array:
+def _reach(errors: Array, horizon: int, level: float) -> Array:
     """For each step ahead, the error that this share of past errors stayed within.
 
     Errors are pooled after dividing by their usual size at each step, which never shrinks.
     """
     counts = np.isfinite(errors).sum(axis=0)
+    if not counts[:1].any():
+        return np.full(horizon, np.inf)
     sound = max(int(np.sum(counts >= max(counts[0] / 3, 1))), 1)
-    if not counts[0]:
-        return np.full(len(counts), np.inf)
     means = np.nansum(errors[:, :sound], axis=0) / np.maximum(counts[:sound], 1)
     usual = np.maximum.accumulate(means) + 1e-300
     pooled = (errors[:, :sound] / usual)[np.isfinite(errors[:, :sound])]
-    further = usual[-1] * np.sqrt(np.arange(sound + 1, len(counts) + 1) / sound)
+    further = usual[-1] * np.sqrt(np.arange(sound + 1, horizon + 1) / sound)
     return np.append(usual, further) * np.quantile(pooled, min(level * (1 + 1 / counts[0]), 1))
 
 
 def _plans(series: Series, choices: Choices) -> list[tuple[Design, bool, ModelLike]]:
     """The models to try: each a design, whether it works in logarithms, and what kind it is."""
     count = int(np.isfinite(series.values).sum())
-    seasons = [season for season in choices.seasons if count * (1 - _HELD_BACK) >= 1.3 * season + 8]
+    seasons = [
+        season
+        for season in choices.calendar.seasons
+        if count * (1 - _HELD_BACK) >= 1.3 * season + 8
+    ]
     short = [round(season) for season in seasons if season <= _LONGEST_SHORT_SEASON]
     if choices.lags:
         lag_sets = [np.arange(1, choices.lags + 1)]
@@ -272,7 +232,7 @@ def _fitted(
     series: Series, design: Design, in_logs: bool, kind: ModelLike, choices: Choices
 ) -> Member | None:
     values = np.log(series.values) if in_logs else series.values
-    features, y = training_rows(design, values, series.extra(design))
+    features, y = training_rows(design, values, _extra(series, design))
     if len(y) < 3:
         return None
     name = f"{kind if kind in ('linear', 'network') else 'your model'} on {len(design.lags)} lags"
