@@ -82,10 +82,13 @@ def test_the_folder_is_private_and_one_that_is_not_is_left_alone(folder):
 
 def test_the_oldest_code_goes_when_the_folder_is_full(folder, monkeypatch):
     monkeypatch.setattr(store, "MOST_BYTES", 2500)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    (folder / "not ours.code").write_bytes(bytes(9000))
     for age, key in enumerate("abc"):
         store.keep(key, bytes(1000))
         os.utime(folder / store._name(key), (age, age))
     assert [store.fetched(key) is not None for key in "abc"] == [False, True, True]
+    assert (folder / "not ours.code").exists()
 
 
 @pytest.mark.parametrize(

@@ -38,3 +38,13 @@ def test_a_guess_from_a_sample_is_not_taken_for_a_miss(monkeypatch):
     fit = fl.fit("a * exp(-(x - c)^2 / s)", x, y)
 
     assert fit.params == pytest.approx({"a": 3, "c": 1, "s": 2}, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a_tone_too_weak_for_a_sample_is_found():
+    x = np.linspace(0, 10, 100_000)
+    y = np.random.default_rng(1).normal(0.06 * np.sin(500 * x + 0.3))
+
+    fit = fl.fit("a * sin(w * x + p) + c", x, y)
+
+    assert abs(fit.params["w"]) == pytest.approx(500, abs=0.2)

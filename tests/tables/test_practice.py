@@ -4,11 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
 
 import fitling as fl
+from fitling.data import words
+from fitling.data.rows import Data
 from fitling.files.tables import open_table
 from fitling.report.importance import importances
-from fitling.tables import job, learner
+from fitling.tables import job, learner, linear
 from fitling.tables.calibration import Calibration
 from fitling.tables.job import Roles, TableJob
 from fitling.tables.pages import effect_of
@@ -164,3 +167,64 @@ def test_layers_may_be_an_array():
     x = np.random.default_rng(0).normal(size=(40, 2))
     one, other = (fl.Regressor(layers=own, epochs=1) for own in (np.array([4, 3]), [4, 3]))
     np.testing.assert_array_equal(*(model.fit(x, x[:, 0]).predict(x) for model in (one, other)))
+
+
+def test_the_linear_model_keeps_all_of_a_rare_class(monkeypatch):
+    monkeypatch.setattr(linear, "_MOST_ROWS", 8000)
+    x = np.random.default_rng(0).normal(size=(40_000, 4))
+    x[:60] += 1
+    y = np.arange(len(x)) < 60
+
+    found = linear.Linear.fit(Data(x, y * 1.0), [], classes=2)
+
+    peer = LogisticRegression(tol=1e-8).fit(x, y)
+    np.testing.assert_allclose(np.diff(found.weights).T, peer.coef_, atol=0.2)
+    np.testing.assert_allclose(np.diff(found.intercept), peer.intercept_, atol=0.3)
+
+
+@pytest.mark.parametrize("labels", [[False, True], [0.5, 1.5]])
+def test_a_files_classes_match_those_that_pandas_reads(labels, tmp_path):
+    rows = pd.DataFrame({"x": np.arange(60.0) % 20}).assign(y=lambda t: np.take(labels, t.x > 9))
+    rows.to_csv(tmp_path / "t.csv", index=False)
+    with open_table(tmp_path / "t.csv") as file:
+        choices = job.Choices((8,), 30, "balanced")
+        TableJob(file, Roles("y"), 0).run(None, None, choices).table.save(tmp_path / "model")
+
+    model = fl.load(tmp_path / "model")
+
+    assert model.score(rows, rows.y) > 0.9
+    assert labels[1] is not True or model.classes_.tolist() == labels
+
+
+def test_a_loaded_estimator_does_not_quietly_fit_another_model(tmp_path):
+    x, y = np.arange(40.0)[:, None], np.arange(40) % 2
+    small = {"members": 1, "epochs": 1}
+    fl.Classifier(class_weight={0: 1, 1: 5}, **small).fit(x, y).save(tmp_path / "weighed")
+    fl.Regressor(loss=fl.mae_loss, **small).fit(x, y).save(tmp_path / "own")
+
+    assert fl.load(tmp_path / "weighed").class_weight == {0: 1, 1: 5}
+    with pytest.raises(fl.FitlingError, match="not kept in the model file"):
+        fl.load(tmp_path / "own").fit(x, y)
+
+
+def test_a_few_words_keep_their_own_codes():
+    vocabulary = [
+        "good",
+        "bad",
+        "fine",
+        "awful",
+        "nice",
+        "poor",
+        "the",
+        "a",
+        "of",
+        "and",
+        "cat",
+        "dog",
+        "sun",
+        "rain",
+        "tree",
+        "road",
+    ]
+    meaning = words.meaning_as_text("note", [f"{a} {b}" for a in vocabulary for b in vocabulary])
+    assert len(set(words.hashed(vocabulary, meaning)[:, 0])) == len(vocabulary)

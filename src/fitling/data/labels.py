@@ -65,7 +65,8 @@ def check_spellings_are_kept(numbers: Sequence[Any], levels: Sequence[object]) -
 
 
 def usual_spellings(cells: Sequence[Any], counts: Array, merges_case: bool) -> list[Any]:
-    """For each cell, the commonest way that its label is written. Whole numbers become numbers.
+    """For each cell, the commonest way that its label is written. Whole numbers become numbers,
+    and Python's True and False truth values.
 
     As classes, Yes and YES are one. In a short code, such as a genotype, case may matter.
     """
@@ -76,5 +77,7 @@ def usual_spellings(cells: Sequence[Any], counts: Array, merges_case: bool) -> l
     if all(isinstance(cell, bool) for cell in usual.values()):
         return [usual[key] for key in keys]
     spelt = {key: cell if isinstance(cell, str) else label_of(cell) for key, cell in usual.items()}
+    if set(spelt.values()) == {"True", "False"}:
+        return [spelt[key] == "True" for key in keys]
     are_whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", text) for text in spelt.values())
     return [int(spelt[key]) if are_whole else spelt[key] for key in keys]

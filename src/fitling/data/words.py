@@ -14,6 +14,8 @@ from fitling.data.meaning import Meaning
 from fitling.graph.node import Array
 
 _MOST_WORDS, _MOST_BUCKETS, _TEXTS_JUDGED = 128, 2**15, 20_000
+_BUCKETS_FOR_A_WORD = 512
+"""Among few words each one matters, so two must seldom share a bucket."""
 # Chinese and Japanese are written with no spaces, so there each character counts as a word.
 _WORD = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|[^\W\u3040-\u30ff\u4e00-\u9fff]+")
 
@@ -33,7 +35,8 @@ def meaning_as_text(name: str, texts: Sequence[str]) -> Meaning | None:
     if not (are_phrases and shared >= len(some) / 2):
         return None
     words = min(int(np.quantile(list(map(len, phrases)), 0.99)) + 1, _MOST_WORDS)
-    return Meaning(name, "text", words=words, buckets=min(8 * len(counts), _MOST_BUCKETS))
+    buckets = min(_BUCKETS_FOR_A_WORD * len(counts), _MOST_BUCKETS)
+    return Meaning(name, "text", words=words, buckets=buckets)
 
 
 def hashed(texts: Sequence[object], meaning: Meaning) -> Array:

@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from fitling.api.pages import write_page
@@ -30,6 +30,7 @@ from fitling.losses.loss import Loss
 from fitling.models.blocks import Block
 from fitling.report.progress import progress_bar
 from fitling.solve.runtime import Runtime
+from fitling.tables.classes import matched
 from fitling.tables.ensemble import Settings
 from fitling.tables.learner import Learner, Pair
 from fitling.tables.pages import table_page
@@ -173,8 +174,11 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
     def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R² for a regressor, and accuracy for a classifier."""
         check_indexes({"X": X, "y": y, "sample_weight": sample_weight})
-        measure = accuracy_score if hasattr(self, "classes_") else r2_score
-        return float(measure(y, self.predict(X), sample_weight=sample_weight))
+        predicted = self.predict(X)
+        if not hasattr(self, "classes_"):
+            return float(r2_score(y, predicted, sample_weight=sample_weight))
+        codes = (matched(column_or_1d(labels), self.classes_) for labels in (y, predicted))
+        return float(accuracy_score(*codes, sample_weight=sample_weight))
 
     def save(self, path: PathLike) -> None:
         """Writes a file that `fl.load` opens."""

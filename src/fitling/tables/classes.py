@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 import pandas as pd
 
+from fitling.data.labels import codes_among
 from fitling.data.rows import Data
 from fitling.errors import FitlingError
 from fitling.graph.node import FLOAT64, Array
@@ -48,8 +49,16 @@ def check_class_count(count: int) -> None:
         )
 
 
+def matched(labels: Array, classes: Array) -> Array:
+    """Each label's class, or -1. As with a cell, a file's class "0.5" is also the number 0.5."""
+    positions, distinct = pd.factorize(labels)
+    codes = pd.Index(classes, dtype=object).get_indexer(pd.Index(distinct, dtype=object))
+    alike = codes_among(distinct.tolist(), classes.tolist()) - 1
+    return np.append(np.where(codes < 0, alike, codes), -1)[positions]
+
+
 def codes_of(labels: Array, classes: Array) -> Array:
-    codes = pd.Index(classes).get_indexer(labels)
+    codes = matched(labels, classes)
     if (codes < 0).any():
         unseen = list(dict.fromkeys(labels[codes < 0].tolist()))[:5]
         raise FitlingError(

@@ -68,8 +68,11 @@ class Settings:
             check_count("members", self.members)
         if not isinstance(self.network, Block | None):
             raise FitlingError(
-                "network is a block, such as fl.stack(fl.dense(64, fl.relu), fl.dense(1))."
+                f"network is {self.network!r:.60}. Set it to a block, such as "
+                "fl.stack(fl.dense(64, fl.relu), fl.dense(1))."
             )
+        if isinstance(self.loss, str):
+            raise FitlingError(f"loss is {self.loss!r:.60}. Set it to one such as fl.mae_loss.")
         if self.network and self.layers:
             raise FitlingError(
                 "Give layers or a network, not both: the network has its own layers."

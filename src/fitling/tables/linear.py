@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,8 @@ class Linear:
     @classmethod
     def fit(cls, data: Data, category_counts: Sequence[int], classes: int) -> Linear:
         """Ridge regression, or logistic regression."""
-        data, numbers = data.sample(_MOST_ROWS), data.x.shape[1] - len(category_counts)
+        numbers = data.x.shape[1] - len(category_counts)
+        data = _with_rare_classes(data) if classes else data.sample(_MOST_ROWS)
         y, scale = data.y.astype(float), Standardizer.of(data.x[:, :numbers]).factor
         design = _design(data.x[:, :numbers] * scale, data.x[:, numbers:], category_counts)
         factors = np.append(scale, np.ones(sum(category_counts)))[:, None]
@@ -59,6 +60,17 @@ class Linear:
             model = linear_model.Ridge().fit(design[:, :-1], y, data.weights)
             found = np.vstack([np.atleast_2d(model.coef_).T, model.intercept_])
         return cls(found[:-1] * factors, found[-1], category_counts)
+
+
+def _with_rare_classes(data: Data) -> Data:
+    """A sample that keeps all of a small class, and is weighted to stand for all the rows."""
+    if len(data) <= _MOST_ROWS:
+        return data
+    counts = np.bincount(labels := data.y.astype(int))
+    chances = np.minimum(_MOST_ROWS / np.minimum(len(counts) * counts[labels], len(data)), 1)
+    is_kept = np.random.default_rng(0).random(len(data)) < chances
+    weights = (1 if data.weights is None else data.weights) / chances
+    return replace(data, weights=weights)[is_kept]
 
 
 def _design(numbers: Array, codes: Array, category_counts: Sequence[int]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,8 @@ from fitling.graph.node import Array
 from fitling.tables.model import TableModel
 
 LEARNT = ("feature_names_in_", "classes_")
+NOT_KEPT = "not kept in the model file"
+"""In place of a function, so that fitting again does not quietly go without it."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,9 @@ class SavedTable:
 
     def to_record(self) -> Record:
         plain = {k: v for k, v in self.settings.items() if isinstance(v, int | str | list | tuple)}
+        plain |= {k: NOT_KEPT for k in ("loss", "network") if self.settings.get(k) is not None}
+        if isinstance(weights := self.settings.get("class_weight"), Mapping):
+            plain["class_weight"] = [list(pair) for pair in weights.items()]
         learnt = {name: values.tolist() for name, values in self.learnt.items()}
         about = {"features": self.features, "target": self.target}
         return {"settings": plain, "learnt": learnt, **about, "model": self.model.to_record()}
@@ -53,5 +59,7 @@ class SavedTable:
         if len(names) != features or np.shape(learnt.get("classes_", 0)) != wanted:
             raise FitlingError("the columns or the classes do not suit the graph")
         settings = {k: tuple(v) if type(v) is list else v for k, v in record["settings"].items()}
+        if isinstance(pairs := settings.get("class_weight"), tuple):
+            settings["class_weight"] = dict(pairs)
         target = checked("target", record["target"], str | None)
         return cls(model, features, target, learnt, settings)

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -18,6 +19,7 @@ import platformdirs
 
 MOST_BYTES = 2**26
 _SUFFIX, _CHECKSUM_BYTES = ".code", 32
+_OURS = re.compile(r"([0-9a-f]{40}|fitling-\w{8})\.code")
 
 
 def _folder() -> Path | None:
@@ -64,8 +66,8 @@ def fetched(key: str) -> bytes | None:
 def keep(key: str, content: bytes) -> None:
     with contextlib.suppress(OSError):
         if folder := _folder():
-            # A file that a crash leaves half written has the suffix too, and so is cleared in time.
-            handle, temporary = tempfile.mkstemp(_SUFFIX, "part", folder)
+            # A file that a crash leaves half written is cleared in time, like any other.
+            handle, temporary = tempfile.mkstemp(_SUFFIX, "fitling-", folder)
             with open(handle, "wb") as file:
                 file.write(_checksum(name := _name(key), content) + content)
             os.replace(temporary, folder / name)
@@ -74,7 +76,7 @@ def keep(key: str, content: bytes) -> None:
 
 def _clear_oldest(folder: Path) -> None:
     with os.scandir(folder) as entries:
-        files = [(entry.stat(), entry.path) for entry in entries if entry.name.endswith(_SUFFIX)]
+        files = [(entry.stat(), entry.path) for entry in entries if _OURS.fullmatch(entry.name)]
     total = 0
     for about, path in sorted(files, key=lambda file: -file[0].st_mtime):
         if (total := total + about.st_size) > MOST_BYTES:

@@ -117,9 +117,14 @@ class Bench:
         errors = self.problem.predictions(current.theta[None], self._hardware) - data.y
         left = Leftover(self.grid, errors * np.sqrt(data.precisions), self._has_waves)
         is_used, bumps = self._is_used.copy(), left.bumps
+        if left.waves:
+            is_used |= self._dice <= left.share_that_shows(left.waves.strengths.max(initial=0))
         for k in np.argsort(-bumps.strengths)[:_BUMPS_KEPT]:
             is_near = (abs(self.grid.x - bumps.centres[k]) <= 3 * bumps.widths[k]).all(axis=1)
-            is_used |= is_near & (self._dice * is_near.sum() <= _ROWS_IN_A_BUMP)
+            usual = _ROWS_IN_A_BUMP / max(is_near.sum(), 1)
+            is_used |= is_near & (
+                self._dice <= max(usual, left.share_that_shows(bumps.strengths[k]))
+            )
         self._use(is_used)
         return left
 

@@ -14,6 +14,7 @@ _MOST_AXES, _MOST_CELLS = 3, 2**20
 _BUMPS_OF_EACH_WIDTH, _STRONGEST_WAVES = 6, 6
 _BEYOND_CHANCE = 1.0
 """In standard deviations, above the largest that noise is expected to give."""
+_CLEARLY = 3
 
 
 class Bumps(NamedTuple):
@@ -121,7 +122,12 @@ class Leftover:
 
     @property
     def is_noise(self) -> bool:
-        return bool(self._strongest <= self.variance * (self._chance + _BEYOND_CHANCE) ** 2)
+        return not self.share_that_shows(self._strongest)
+
+    def share_that_shows(self, strength: float) -> float:
+        """Of its rows, for a feature to stand out clearly in a sample. It is 0 for mere noise."""
+        noise = self.variance * (self._chance + _BEYOND_CHANCE) ** 2
+        return _CLEARLY * noise / strength if strength > noise else 0
 
     def merits(self, gains: Array, supports: Array) -> Array:
         """Two rows, beside the best that is here: by gain alone, and by gain in few points."""
