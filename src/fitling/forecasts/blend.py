@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -15,7 +16,7 @@ from fitling.forecasts.known import known_effects
 from fitling.forecasts.seasons import Effect, Seasons, decomposed
 from fitling.forecasts.series import Forecast, Panel, Series, mean_of
 from fitling.forecasts.smoothing import Smoothers
-from fitling.forecasts.spread import Spread
+from fitling.forecasts.spread import Spread, between
 from fitling.forecasts.timeline import Calendar
 from fitling.graph.node import Array
 from fitling.models.predictor import Predictor
@@ -25,7 +26,7 @@ _USUAL_SHARES = np.array([3, 2, 3, 0.3, 0.01, 0.1])
 _SLOW = NAMES.index("a slow level")
 _LATEST_STEPS, _MOST_ORIGINS, _MOST_LAGS = 2048, 256, 24
 _LEADS = np.array([1, 2, 3, 5, 8, 12, 18, 28, 44, 70, 110, 170, 270, 430, 680])
-_SHARPNESS, _MOST_SHARPNESS = 0.25, 30
+_SHARPNESS, _MOST_SHARPNESS = 0.25, 50
 _FAINTEST, _INTERMITTENT, _TOO_FEW = 0.02, 0.4, 2
 
 
@@ -126,11 +127,10 @@ class Blend:
             own = _LEADS[: pooled.LEADS]
             misses = pooled.forecasts(network, self.recent) - self._blended(own)
             misses *= own <= self.spread.counts[:, None] / 2  # It may have learnt no longer leads.
-            adjusted += self.pooling[:, None] * misses @ _between(own, ahead)
+            adjusted += self.pooling[:, None] * misses @ between(own, ahead)
         floors, units = np.where(self.is_positive, 0, -np.inf)[:, None], self.units[:, None]
         centre = np.maximum(self._effect(known, clock).on(adjusted), floors)
-        sizes = self.spread.sizes @ _between(leads, ahead) * np.sqrt((ahead / leads[-1]).clip(1))
-        lower, upper = (units * end for end in self.spread.around(centre, sizes, level))
+        lower, upper = (units * end for end in self.spread.around(centre, leads, level))
         lower, upper = (np.where(self.is_whole[:, None], np.rint(e), e) for e in (lower, upper))
         centre *= units
         return Forecast(centre, lower.clip(floors, centre), np.maximum(upper, centre))
@@ -139,7 +139,7 @@ class Blend:
         smoothers, leads = self.smoothers, _LEADS[: self.shares.shape[1]]
         state = np.stack([smoothers.level, smoothers.slope], axis=1)
         paths = _paths(smoothers, self.lags, state[:, None], self.recent[:, None], ahead)[:, :, 0]
-        return np.einsum("shm,shm->sh", paths, _between(leads, ahead).T @ self.shares)
+        return np.einsum("shm,shm->sh", paths, between(leads, ahead).T @ self.shares)
 
     def _effect(self, known: Array, clock: Array) -> Effect:
         factor, term = self.seasons.at(clock)
@@ -170,8 +170,9 @@ class Blend:
 
     def remarks(self) -> dict[str, int]:
         """For each, how many of the series it is true of."""
-        pairs = zip(self.seasons.periods, self.seasons.profiles, strict=True)
-        sizes = {period: profile.std(axis=1) for period, profile in pairs}
+        sizes = defaultdict[float, Array](lambda: np.zeros(len(self.units)))
+        for period, profile in zip(self.seasons.periods, self.seasons.profiles, strict=True):
+            sizes[period] += profile.std(axis=1)
         least = _FAINTEST * self.recent.std(axis=1) + 1e-9
         found = {f"A season of {period:.5g} steps": size > least for period, size in sizes.items()}
         found["Often zero, so the forecast is the rate"] = self.is_intermittent
@@ -190,11 +191,6 @@ def _kinds_of(values: Array) -> tuple[Array, Array]:
     """Which series were never negative, and which were always whole numbers."""
     least, fraction = (np.nanmin(own, axis=1, initial=0) for own in (values, -(values % 1)))
     return least == 0, fraction == 0
-
-
-def _between(leads: Array, ahead: Array) -> Array:
-    """A matrix that takes values at the leads to values at each step ahead."""
-    return np.array([np.interp(ahead, leads, one) for one in np.eye(len(leads))])
 
 
 def _filled(adjusted: Array, weights: Array, states: Array) -> Array:

@@ -23,7 +23,7 @@ _MOST_CYCLES, _LEAST_CYCLES = 128, 1.4
 _LONG_SEASON, _WIDEST_BLUR = 30, 1 / 8
 _DOUBT = 4.0
 """A season with this much evidence, as a t statistic squared, is half believed."""
-_LEANING = 1.03
+_LEANING = 1.1
 """A season multiplies, unless that leaves this much more unexplained than adding does."""
 
 
@@ -71,13 +71,14 @@ class Decomposition(NamedTuple):
 def decomposed(values: Array, clock: Array, periods: Sequence[float]) -> Decomposition:
     """`clock` counts steps, as the local clock does."""
     periods = [period for period in periods if _LEAST_CYCLES * period <= values.shape[1]]
-    trends = [trend_of(values, period) for period in periods]
+    # How a day's shape is drifting shows only once the week's is known, so it has a second turn.
+    periods += periods[:1] * (len(periods) > 1)
     never = np.zeros(len(values), bool)
-    adding, added = _profiled(values, trends, clock, periods, never)
+    adding, added = _profiled(values, clock, periods, never)
     may_multiply = np.nanmin(values, axis=1, initial=0) >= 0
     if not (periods and may_multiply.any()):
         return adding
-    multiplying, multiplied = _profiled(values, trends, clock, periods, may_multiply)
+    multiplying, multiplied = _profiled(values, clock, periods, may_multiply)
     multiplies = may_multiply & (multiplied < _LEANING * added)
 
     def chosen(first: Sequence[Array], second: Sequence[Array]) -> list[Array]:
@@ -110,7 +111,6 @@ def trend_of(values: Array, period: float) -> Array:
 
 def _profiled(
     values: Array,
-    trends: Sequence[Array],
     clock: Array,
     periods: list[float],
     multiplies: Array,
@@ -118,16 +118,20 @@ def _profiled(
     """With the mean square that is left unexplained."""
     is_seen, profiles = np.isfinite(values), []
     fitted = unseen = Effect.none(values)
-    for period, trend in zip(periods, trends, strict=True):
+    trend = np.zeros(values.shape)
+    for k, period in enumerate(periods):
+        trend = trend_of(values - fitted.term, period)
+        if profiles:
+            trend /= trend_of(np.where(is_seen, fitted.factor, np.nan), period).clip(0.05)
         expected = fitted.on(trend)
         units = np.where(multiplies[:, None], np.maximum(expected, 0), 1) * is_seen
         cycles = _Cycles(np.where(is_seen, values - expected, 0), units, clock, period)
-        own, others = cycles.profiles()
+        own, others = cycles.profiles(_MEMORIES[:1] if period in periods[k + 1 :] else _MEMORIES)
         profiles.append(own[:, 0])
         fitted = fitted.joined(cycles.by_step(own), multiplies)
         unseen = unseen.joined(cycles.by_step(others), multiplies)
-    left = sum(mean_of((values - unseen.on(trend)) ** 2, is_seen) for trend in trends[:1])
-    return Decomposition(Seasons(periods, profiles, multiplies), fitted, unseen), np.asarray(left)
+    left = mean_of((values - unseen.on(trend)) ** 2, is_seen)
+    return Decomposition(Seasons(periods, profiles, multiplies), fitted, unseen), left
 
 
 class _Cycles:
@@ -153,7 +157,7 @@ class _Cycles:
     def by_step(self, effects: Array) -> Array:
         return effects.ravel()[self.cells]
 
-    def profiles(self) -> tuple[Array, Array]:
+    def profiles(self, memories: Sequence[float]) -> tuple[Array, Array]:
         """The effects in each cycle: from all the cycles, and from the others alone."""
         own, others, best = np.zeros(self.shape), np.zeros(self.shape), np.zeros(len(self.rests))
         apart = abs(np.subtract.outer(*[np.arange(self.shape[1])] * 2))
@@ -161,7 +165,7 @@ class _Cycles:
         blurs = [
             3**k for k in range(12) if not k or (is_long and 3**k < self.period * _WIDEST_BLUR)
         ]
-        for blur, memory in itertools.product(blurs, _MEMORIES):
+        for blur, memory in itertools.product(blurs, memories):
             parts = _blurred(self.rests, blur), _blurred(self.units, blur)
             weights = memory**apart * (apart > 0)
             rests, units = (weights @ part for part in parts)

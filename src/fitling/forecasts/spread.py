@@ -16,8 +16,8 @@ _SCORES = np.linspace(-2.4, 2.4, 17)
 _CHANCES = np.array([NormalDist().cdf(score) for score in _SCORES])
 _USUAL_SHAPE = np.sinh(0.45 * _SCORES) / 0.45 / 1.11
 """With unit variance, and tails a little heavier than the normal's."""
-_VALUES_FOR_A_SHAPE, _WINDOWS_FOR_A_SIZE, _USUAL_GROWTH = 100, 2.0, 0.5
-_OVERFIT, _DRIFT = 4.0, 3.5
+_VALUES_FOR_A_SHAPE, _VALUES_FOR_A_GROWTH, _WINDOWS_FOR_A_SIZE = 100, 40, 2
+_OVERFIT, _DRIFT = 4.0, 5.0
 """Past errors flatter a model: by this many values, and by a slope that may be wrong."""
 
 
@@ -29,6 +29,8 @@ class Spread:
     shifts: Array
     sizes: Array
     """By series and lead."""
+    growths: Array
+    """The power of the lead as which the variance grows: 0 for mere noise, 1 for a random walk."""
     shapes: Array
     counts: Array
     """How many values each series had."""
@@ -44,35 +46,43 @@ class Spread:
         errors = _powered(actual, powers, shifts) - _powered(forecasts, powers, shifts)
         squares = mean_of(errors**2, is_seen, axis=2)
         # Errors over long leads overlap, so there they tell little, and the last lead guides.
-        windows, sizes = (
-            (counts[:, None] - leads).clip(0) / leads * is_seen.any(axis=2),
-            squares.copy(),
-        )
+        windows = (counts[:, None] - leads).clip(0) / leads * is_seen.any(axis=2)
+        trust, sizes = windows / (windows + _WINDOWS_FOR_A_SIZE), squares.copy()
+        growths = _growths(squares, trust, leads, counts)
         for k in range(1, len(leads)):
-            grown = sizes[:, k - 1] * (leads[k] / leads[k - 1]) ** (2 * _USUAL_GROWTH)
-            trust = windows[:, k] / (windows[:, k] + _WINDOWS_FOR_A_SIZE)
-            sizes[:, k] = np.maximum(trust * squares[:, k] + (1 - trust) * grown, sizes[:, k - 1])
+            grown = sizes[:, k - 1] * (leads[k] / leads[k - 1]) ** growths
+            sizes[:, k] = np.maximum(grown + trust[:, k] * (squares[:, k] - grown), sizes[:, k - 1])
         standard = errors / np.sqrt(squares[..., None] + 1e-300)
         trust = (counts / (counts + _VALUES_FOR_A_SHAPE))[:, None]
         shapes = trust * _quantiles(standard.reshape(len(errors), -1)) + (1 - trust) * _USUAL_SHAPE
-        return cls(powers, shifts, np.sqrt(sizes), shapes, counts)
+        return cls(powers, shifts, np.sqrt(sizes), growths, shapes, counts)
 
-    def around(self, forecast: Array, sizes: Array, level: float) -> tuple[Array, Array]:
-        """`sizes` are this spread's, at each step ahead."""
+    def around(self, forecast: Array, leads: Array, level: float) -> tuple[Array, Array]:
         score, counts = NormalDist().inv_cdf(0.5 + level / 2), self.counts[:, None]
-        ahead = np.arange(1, forecast.shape[1] + 1)
-        with np.errstate(divide="ignore"):
-            doubt = (
-                1 + _OVERFIT * (1 + score**2) / 2 / (counts - 2).clip(0) + _DRIFT * ahead / counts
-            )
+        ahead, growths = np.arange(1, forecast.shape[1] + 1), self.growths[:, None]
+        sizes = self.sizes @ between(leads, ahead) * (ahead / leads[-1]).clip(1) ** (growths / 2)
+        doubt = 1 + _DRIFT * growths * np.minimum(ahead / counts, 1)
+        doubt += _OVERFIT * (1 + score**2) / 2 / (counts - 2).clip(1)
         place = np.interp(score, _SCORES, range(len(_SCORES)))
         near = np.maximum(1 - abs(np.arange(len(_SCORES)) - place), 0) * max(score / _SCORES[-1], 1)
         centre, ends = _powered(forecast, self.powers, self.shifts), []
         for sign, weights in ((-1, near[::-1]), (1, near)):
             reach = np.maximum(sign * self.shapes @ weights, 0)[:, None] * sizes
-            reach = np.where(np.isfinite(doubt), reach * np.sqrt(np.minimum(doubt, 1e300)), np.inf)
+            reach = np.where(counts > 2, reach * np.sqrt(doubt), np.inf)
             ends.append(_unpowered(centre + sign * reach, self.powers, self.shifts))
         return ends[0], ends[1]
+
+
+def between(leads: Array, ahead: Array) -> Array:
+    """A matrix that takes values at the leads to values at each step ahead."""
+    return np.array([np.interp(ahead, leads, one) for one in np.eye(len(leads))])
+
+
+def _growths(squares: Array, trust: Array, leads: Array, counts: Array) -> Array:
+    """A short series cannot show that it will not wander."""
+    logs, spans = np.log(squares + 1e-300), np.log(leads)
+    own = mean_of((logs[:, 1:] - logs[:, :1]) / spans[1:], (trust * spans**2)[:, 1:]).clip(0, 1)
+    return (counts * own + _VALUES_FOR_A_GROWTH) / (counts + _VALUES_FOR_A_GROWTH)
 
 
 def _likeliest_powers(forecasts: Array, actual: Array, shifts: Array, may_bend: Array) -> Array:
