@@ -129,8 +129,9 @@ class Blend:
             misses *= own <= self.spread.counts[:, None] / 2  # It may have learnt no longer leads.
             adjusted += self.pooling[:, None] * misses @ between(own, ahead)
         floors, units = np.where(self.is_positive, 0, -np.inf)[:, None], self.units[:, None]
-        centre = np.maximum(self._effect(known, clock).on(adjusted), floors)
-        lower, upper = (units * end for end in self.spread.around(centre, leads, level))
+        effect = self._effect(known, clock)
+        centre, flat = (np.maximum(effect.on(own), floors) for own in (adjusted, adjusted[:, :1]))
+        lower, upper = (units * end for end in self.spread.around(centre, flat, leads, level))
         lower, upper = (np.where(self.is_whole[:, None], np.rint(e), e) for e in (lower, upper))
         centre *= units
         return Forecast(centre, lower.clip(floors, centre), np.maximum(upper, centre))

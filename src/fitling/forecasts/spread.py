@@ -17,8 +17,10 @@ _CHANCES = np.array([NormalDist().cdf(score) for score in _SCORES])
 _USUAL_SHAPE = np.sinh(0.45 * _SCORES) / 0.45 / 1.11
 """With unit variance, and tails a little heavier than the normal's."""
 _VALUES_FOR_A_SHAPE, _VALUES_FOR_A_GROWTH, _WINDOWS_FOR_A_SIZE = 100, 40, 2
-_OVERFIT, _DRIFT = 4.0, 5.0
+_OVERFIT, _DRIFT = 4.0, 4.5
 """Past errors flatter a model: by this many values, and by a slope that may be wrong."""
+_FICKLE = 12.0
+"""With this many values, a trend is as uncertain as it is large."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,10 @@ class Spread:
         shapes = trust * _quantiles(standard.reshape(len(errors), -1)) + (1 - trust) * _USUAL_SHAPE
         return cls(powers, shifts, np.sqrt(sizes), growths, shapes, counts)
 
-    def around(self, forecast: Array, leads: Array, level: float) -> tuple[Array, Array]:
+    def around(
+        self, forecast: Array, flat: Array, leads: Array, level: float
+    ) -> tuple[Array, Array]:
+        """`flat` is the forecast without its trend, which may end however steady it has been."""
         score, counts = NormalDist().inv_cdf(0.5 + level / 2), self.counts[:, None]
         ahead, growths = np.arange(1, forecast.shape[1] + 1), self.growths[:, None]
         sizes = self.sizes @ between(leads, ahead) * (ahead / leads[-1]).clip(1) ** (growths / 2)
@@ -66,9 +71,11 @@ class Spread:
         place = np.interp(score, _SCORES, range(len(_SCORES)))
         near = np.maximum(1 - abs(np.arange(len(_SCORES)) - place), 0) * max(score / _SCORES[-1], 1)
         centre, ends = _powered(forecast, self.powers, self.shifts), []
+        trend = centre - _powered(flat, self.powers, self.shifts)
+        sizes = np.sqrt(sizes**2 * doubt + _FICKLE / counts * trend**2)
         for sign, weights in ((-1, near[::-1]), (1, near)):
             reach = np.maximum(sign * self.shapes @ weights, 0)[:, None] * sizes
-            reach = np.where(counts > 2, reach * np.sqrt(doubt), np.inf)
+            reach = np.where(counts > 2, reach, np.inf)
             ends.append(_unpowered(centre + sign * reach, self.powers, self.shifts))
         return ends[0], ends[1]
 
