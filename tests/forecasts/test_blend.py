@@ -91,6 +91,43 @@ def test_a_season_that_grows_with_the_level():
     np.testing.assert_allclose(forecasts([y[:30]], 12, season=12)[0, 0], y[30:], rtol=0.04)
 
 
+@pytest.mark.parametrize("place", [200, 398, 399])
+def test_a_lone_spike_is_left_out(place):
+    usual = 100 + 50.0 * (np.arange(414) % 7 == 4)
+    y = np.random.default_rng(0).normal(usual[:400], 3)
+    y[place] = 999_999
+
+    centre, lower, upper = forecasts([y], 14, season=7)[:, 0]
+
+    np.testing.assert_allclose(centre, usual[400:], atol=3)
+    assert (upper - lower).max() < 100
+
+
+def test_what_happens_on_a_date_keeps_to_that_date():
+    days = pd.date_range("2019-01-01", "2024-01-05")
+    usual = 100 + 500.0 * (days.strftime("%m%d") == "1224") + 200 * (days.day == 1)
+    y = np.random.default_rng(0).normal(usual[:-30], 3)
+    found = fl.Forecaster().fit({"day": days[:-30], "y": y}).predict(30)
+    np.testing.assert_allclose(found["forecast"], usual[-30:], rtol=0.12)
+
+
+@pytest.mark.parametrize("count", [5, 8, 12])
+def test_a_short_line_goes_on(count):
+    np.testing.assert_allclose(forecasts([np.arange(count)], 20)[0, 0], count + np.arange(20), 0.01)
+
+
+def test_a_flag_that_closes_and_a_holiday_among_blanks():
+    rng = np.random.default_rng(0)
+    is_open, is_holiday = rng.random(300) > 0.1, rng.random(300) < 0.1
+    usual = is_open * (100.0 + 40 * is_holiday)
+    table = pd.DataFrame({"open": is_open * 1, "holiday": np.where(is_holiday, "feast", None)})
+    table["y"] = rng.normal(usual, 2 * is_open)
+
+    forecaster = fl.Forecaster().fit(table[:260], target="y", known=["open", "holiday"])
+
+    np.testing.assert_allclose(forecaster.predict(40, table[260:]).forecast, usual[260:], rtol=0.03)
+
+
 def test_a_short_series_says_that_it_is_only_a_mean():
     forecaster = fl.Forecaster().fit({"y": [3.0, 5.0]}, target="y")
     assert "Too few values" in repr(forecaster)
@@ -110,7 +147,7 @@ def test_update_moves_the_origin_on(settings):
     assert after.time[:7].tolist() == list(t[133:])
     assert abs(after.forecast[:7] - y[133:]).mean() < abs(before.forecast[:7] + 7 - y[133:]).mean()
     pd.testing.assert_frame_equal(after[7:], before[7:])
-    with pytest.raises(fl.FitlingError, match="value at 3 was not fitted"):
+    with pytest.raises(fl.FitlingError, match="value at 3 differs"):
         forecaster.update({"name": [0], "t": [3], "y": [1.0]})
 
 

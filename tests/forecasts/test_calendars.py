@@ -52,6 +52,20 @@ def test_a_holiday_may_move_a_month_end():
     assert found["time"].tolist() == list(times[-3:])
 
 
+@pytest.mark.parametrize(("frequency", "days"), [("W-FRI", -1), ("B", 2)])
+def test_one_odd_date_does_not_change_the_calendar(frequency, days):
+    times = every(frequency, 70).to_series()
+    times.iloc[20] += pd.Timedelta(days=days)
+    found = fl.Forecaster().fit({"time": times.to_numpy()[:-8], "y": np.ones(62)}).predict(8)
+    assert found["time"].tolist() == list(times[-8:])
+
+
+def test_weeks_of_the_year_are_dates():
+    weeks = every("W-MON", 110)
+    table = {"week": weeks[:-9].strftime("%G%V").astype(int), "y": np.ones(101)}
+    assert fl.Forecaster().fit(table, "week").predict(9)["time"].tolist() == list(weeks[-9:])
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_scattered_gaps_are_no_pattern(seed):
     days = DAYS[:70][np.random.default_rng(seed).random(70) < 0.6]
@@ -96,6 +110,7 @@ NAIVE = HOURS.tz_localize("UTC").tz_convert("Europe/Paris").tz_localize(None)
         ({"time": DAYS[0] + pd.to_timedelta(RANDOM.choice(10**7, 500, False), "s")}, "events"),
         ({"time": DAYS[RANDOM.integers(50, size=500)]}, "events"),
         ({"time": DAYS.repeat(2), "shop": ["a", "b"] * 200}, "a series for each 'shop'"),
+        ({"time": DAYS[0] + pd.to_timedelta(np.cumsum([28, 28, 35] * 12), "D")}, "not evenly"),
         ({"time": NAIVE}, "clocks went back"),
         ({"time": DAYS.insert(5, DAYS[5])}, "Drop the repeats"),
     ],

@@ -58,7 +58,7 @@ class Backtest:
         return self.by_step[name]
 
     def heading(self) -> str:
-        return f"Backtest from {self.forecasts['origin'].nunique()} origins"
+        return f"Backtest from {text.counted(self.forecasts['origin'].nunique(), 'origin')}"
 
     def rows(self) -> list[list[Any]]:
         rows = [("all", self.mae, self.naive_mae, self.coverage), *self.by_step.itertuples(False)]

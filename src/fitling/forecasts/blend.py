@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,10 +12,11 @@ from fitling.engines import Hardware
 from fitling.files.records import Record, built
 from fitling.forecasts import pooled, smoothing
 from fitling.forecasts.autoregression import echoes, lag_weights
-from fitling.forecasts.known import known_effects
+from fitling.forecasts.known import KnownEffects
 from fitling.forecasts.seasons import Effect, Seasons, decomposed
-from fitling.forecasts.series import Forecast, Panel, Series, mean_of
+from fitling.forecasts.series import Forecast, Panel, Series, mean_of, row_length
 from fitling.forecasts.smoothing import Smoothers
+from fitling.forecasts.spikes import tamed
 from fitling.forecasts.spread import Spread, between
 from fitling.forecasts.timeline import Calendar
 from fitling.graph.node import Array
@@ -26,7 +27,7 @@ _USUAL_SHARES = np.array([3, 2, 3, 0.3, 0.01, 0.1])
 _SLOW = NAMES.index("a slow level")
 _LATEST_STEPS, _MOST_ORIGINS, _MOST_LAGS = 2048, 256, 24
 _LEADS = np.array([1, 2, 3, 5, 8, 12, 18, 28, 44, 70, 110, 170, 270, 430, 680])
-_SHARPNESS, _MOST_SHARPNESS = 0.25, 50
+_SHARPNESS, _MOST_SHARPNESS, _FEW_ERRORS = 0.25, 50, 3
 _FAINTEST, _INTERMITTENT, _TOO_FEW = 0.02, 0.4, 2
 
 
@@ -38,9 +39,9 @@ class Blend:
     is_positive: Array
     is_whole: Array
     is_intermittent: Array
-    effects: Array
-    """Of the known columns, about their `centres`."""
-    centres: Array
+    spikes: Array
+    """How many values were left out as such."""
+    known: KnownEffects
     seasons: Seasons
     smoothers: Smoothers
     seen: Array
@@ -58,17 +59,17 @@ class Blend:
         cls, calendar: Calendar, hardware: Hardware, pools: bool, series: Sequence[Series]
     ) -> tuple[Blend, pooled.Lessons | None]:
         panel = Panel.of(series)
-        clock, is_seen = calendar.clock(panel.steps), np.isfinite(panel.values)
+        clocks, is_seen = calendar.clocks(panel.steps), np.isfinite(panel.values)
         units = mean_of(abs(panel.values), is_seen)
         units, kinds = np.where(units > 0, units, 1), _kinds_of(panel.values)
         panel = replace(panel, values=panel.values / units[:, None])
-        effects = known_effects(panel, clock, calendar.seasons)
-        centres = mean_of(panel.known, is_seen[..., None])
-        added = _added_by(panel.known, effects, centres)
-        seasons, *both = decomposed(panel.values - added, clock, calendar.seasons)
+        known = KnownEffects.fit(panel, clocks)
+        added, plausible, is_spike = _screened(panel, known, clocks)
+        values = np.where(is_spike, np.nan, plausible)
+        seasons, *both = decomposed(values - added, clocks)
         latest = np.s_[:, -_LATEST_STEPS:]
         fitted, unseen = (Effect(e.factor[latest], (e.term + added)[latest]) for e in both)
-        values = panel.values[latest]
+        values = values[latest]
         adjusted, weights = _adjusted(values, fitted)
         counts = np.isfinite(values).sum(axis=1)
         is_intermittent = kinds[0] & (mean_of(values == 0, weights) > _INTERMITTENT)
@@ -93,7 +94,7 @@ class Blend:
         shares[is_intermittent | (counts <= _TOO_FEW)] = np.arange(len(NAMES)) == _SLOW
         blended = np.einsum("slom,slm->slo", past, shares)
         forecasts = Effect(*(part[:, targets] for part in unseen)).on(blended)
-        actual = np.where(is_compared, values[:, targets], np.nan)
+        actual = np.where(is_compared, plausible[latest][:, targets], np.nan)
         spread = Spread.of(forecasts, actual, leads, counts, kinds[0])
 
         smoothers = replace(smoothers, level=states[:, -1, 0], slope=states[:, -1, 1])
@@ -101,8 +102,8 @@ class Blend:
             units,
             *kinds,
             is_intermittent=is_intermittent,
-            effects=effects,
-            centres=centres,
+            spikes=is_spike.sum(axis=1),
+            known=known,
             seasons=seasons,
             smoothers=smoothers,
             seen=weights.sum(axis=1),
@@ -118,10 +119,10 @@ class Blend:
         return blend, pooled.Lessons.of(recent[:, origins], wanted, blended)
 
     def forecast(
-        self, known: Array, clock: Array, level: float, network: Predictor | None
+        self, known: Array, clocks: Mapping[float, Array], level: float, network: Predictor | None
     ) -> Forecast:
-        """The two arrays are by series and step ahead."""
-        ahead, leads = np.arange(1, clock.shape[1] + 1), _LEADS[: self.shares.shape[1]]
+        """The arrays are by series and step ahead."""
+        ahead, leads = np.arange(1, known.shape[1] + 1), _LEADS[: self.shares.shape[1]]
         adjusted = self._blended(ahead)
         if network:
             own = _LEADS[: pooled.LEADS]
@@ -129,12 +130,13 @@ class Blend:
             misses *= own <= self.spread.counts[:, None] / 2  # It may have learnt no longer leads.
             adjusted += self.pooling[:, None] * misses @ between(own, ahead)
         floors, units = np.where(self.is_positive, 0, -np.inf)[:, None], self.units[:, None]
-        effect = self._effect(known, clock)
+        effect = self._effect(known, clocks)
         centre, flat = (np.maximum(effect.on(own), floors) for own in (adjusted, adjusted[:, :1]))
         lower, upper = (units * end for end in self.spread.around(centre, flat, leads, level))
         lower, upper = (np.where(self.is_whole[:, None], np.rint(e), e) for e in (lower, upper))
         centre *= units
-        return Forecast(centre, lower.clip(floors, centre), np.maximum(upper, centre))
+        found = centre, lower.clip(floors, centre), np.maximum(upper, centre)
+        return Forecast(*np.where(self.known.is_closed(known), 0, found))
 
     def _blended(self, ahead: Array) -> Array:
         smoothers, leads = self.smoothers, _LEADS[: self.shares.shape[1]]
@@ -142,40 +144,49 @@ class Blend:
         paths = _paths(smoothers, self.lags, state[:, None], self.recent[:, None], ahead)[:, :, 0]
         return np.einsum("shm,shm->sh", paths, between(leads, ahead).T @ self.shares)
 
-    def _effect(self, known: Array, clock: Array) -> Effect:
-        factor, term = self.seasons.at(clock)
-        return Effect(factor, term + _added_by(known, self.effects, self.centres))
+    def _effect(self, known: Array, clocks: Mapping[float, Array]) -> Effect:
+        factor, term = self.seasons.at(clocks, known.shape[:2])
+        return Effect(factor, term + self.known.added(known))
 
-    def after(self, news: Sequence[Series], calendar: Calendar, hardware: Hardware) -> Blend:
-        """With its state moved on through later values, and nothing fitted again."""
-        panel, counts = Panel.of(news), np.array([len(one.values) for one in news])
-        effect = self._effect(panel.known, calendar.clock(panel.steps))
-        rows, length = np.arange(len(news)), panel.values.shape[1]
-        to_the_front = (np.arange(length) - counts[:, None]) % length
+    def after(
+        self, longer: Sequence[Series], counts: Array, calendar: Calendar, hardware: Hardware
+    ) -> Blend:
+        """With its state moved on through so many of the last values, and nothing fitted again."""
+        panel = Panel.of(longer)
+        clocks, (is_positive, is_whole) = calendar.clocks(panel.steps), _kinds_of(panel.values)
+        panel = replace(panel, values=panel.values / self.units[:, None])
+        _, values, is_spike = _screened(panel, self.known, clocks)
+        rows, length = np.arange(len(longer)), values.shape[1]
+        to_the_front = (np.arange(row_length(int(counts.max()))) - counts[:, None]) % length
+        is_new = np.arange(to_the_front.shape[1]) < counts[:, None]
         adjusted, weights = (
-            np.take_along_axis(part, to_the_front, 1)
-            for part in _adjusted(panel.values / self.units[:, None], effect)
+            np.take_along_axis(part, to_the_front, 1) * is_new
+            for part in _adjusted(
+                np.where(is_spike, np.nan, values), self._effect(panel.known, clocks)
+            )
         )
         states = self.smoothers.run(adjusted, weights, self.seen, hardware)
         before = np.stack([self.smoothers.level, self.smoothers.slope], axis=1)
         state = np.where(counts[:, None, None] > 0, states[rows, counts - 1], before)
-        is_positive, is_whole = _kinds_of(panel.values)
         return replace(
             self,
             smoothers=replace(self.smoothers, level=state[:, 0], slope=state[:, 1]),
             seen=self.seen + weights.sum(axis=1),
             recent=_windows(self.recent, _filled(adjusted, weights, states))[rows, counts],
-            is_positive=self.is_positive & is_positive,
-            is_whole=self.is_whole & is_whole,
+            is_positive=is_positive,
+            is_whole=is_whole,
+            spikes=is_spike.sum(axis=1),
         )
 
-    def remarks(self) -> dict[str, int]:
+    def remarks(self, calendar: Calendar) -> dict[str, int]:
         """For each, how many of the series it is true of."""
         sizes = defaultdict[float, Array](lambda: np.zeros(len(self.units)))
         for period, profile in zip(self.seasons.periods, self.seasons.profiles, strict=True):
             sizes[period] += profile.std(axis=1)
         least = _FAINTEST * self.recent.std(axis=1) + 1e-9
-        found = {f"A season of {period:.5g} steps": size > least for period, size in sizes.items()}
+        found = {calendar.name(period): size > least for period, size in sizes.items()}
+        found["Left out a lone spike or more"] = self.spikes > 0
+        found["Zero whenever a known column says so"] = np.isfinite(self.known.closings).any(axis=1)
         found["Often zero, so the forecast is the rate"] = self.is_intermittent
         found["Too few values to learn from, so the forecast is their mean"] = (
             self.spread.counts <= _TOO_FEW
@@ -184,7 +195,12 @@ class Blend:
 
     @classmethod
     def from_record(cls, record: Record) -> Blend:
-        kinds = {"seasons": Seasons, "smoothers": Smoothers, "spread": Spread}
+        kinds = {
+            "known": KnownEffects,
+            "seasons": Seasons,
+            "smoothers": Smoothers,
+            "spread": Spread,
+        }
         return built(cls, record, **{name: built(k, record[name]) for name, k in kinds.items()})
 
 
@@ -204,8 +220,14 @@ def _windows(recent: Array, later: Array) -> Array:
     return np.lib.stride_tricks.sliding_window_view(whole, _MOST_LAGS, 1)[..., ::-1]
 
 
-def _added_by(known: Array, effects: Array, centres: Array) -> Array:
-    return np.einsum("stk,sk->st", known - centres[:, None], effects)
+def _screened(
+    panel: Panel, known: KnownEffects, clocks: Mapping[float, Array]
+) -> tuple[Array, Array, Array]:
+    """What the known columns add, the open steps' values with spikes tamed, and the spikes."""
+    added = known.added(panel.known)
+    rest = np.where(known.is_closed(panel.known), np.nan, panel.values - added)
+    is_spike = abs((plausible := tamed(rest, clocks)) - rest) > 0
+    return added, plausible + added, is_spike
 
 
 def _adjusted(values: Array, effect: Effect) -> tuple[Array, Array]:
@@ -229,6 +251,11 @@ def _shares(paths: Array, actual: Array, weights: Array, leads: Array, counts: A
     """By series, lead and model. A short series' errors move them little from the usual ones."""
     errors = np.einsum("slom,slo->slm", abs(paths - actual[..., None]), weights) + 1e-14
     excess = np.log(errors / errors.min(axis=2, keepdims=True))
+    counted = weights.sum(axis=2, keepdims=True)
+    for k in range(1, len(leads)):  # Where a lead has few errors, the one before it speaks too.
+        excess[:, k] += (
+            _FEW_ERRORS / (counted[:, k] + _FEW_ERRORS) * (excess[:, k - 1] - excess[:, k])
+        )
     sharpness = np.minimum(_SHARPNESS * counts[:, None] / np.sqrt(leads), _MOST_SHARPNESS)
     merits = _USUAL_SHARES * np.exp(-sharpness[..., None] * excess)
     return merits / merits.sum(axis=2, keepdims=True)

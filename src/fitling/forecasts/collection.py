@@ -55,8 +55,8 @@ class Collection:
         found, ahead = np.empty((3, *known.shape[:2])), np.arange(known.shape[1])
         for places, blend in self.blends:
             steps = np.array([self.series[k].next_step for k in places])[:, None] + ahead
-            clock = choices.calendar.clock(steps)
-            found[:, places] = blend.forecast(known[places], clock, level, self.network)
+            clocks = choices.calendar.clocks(steps)
+            found[:, places] = blend.forecast(known[places], clocks, level, self.network)
         for place, lag_blend in self.lag_blends.items():
             found[:, place] = lag_blend.forecast(self.series[place], known[place], level)
         return Forecast(*found)
@@ -65,8 +65,10 @@ class Collection:
         """The same models, after the later values of these series."""
         blends = []
         for places, blend in self.blends:
-            news = [longer[k].since(len(self.series[k].values)) for k in places]
-            blends.append((places, blend.after(news, choices.calendar, choices.runtime.hardware)))
+            own = [longer[k] for k in places]
+            counts = np.array([longer[k].next_step - self.series[k].next_step for k in places])
+            later = blend.after(own, counts, choices.calendar, choices.runtime.hardware)
+            blends.append((places, later))
         return replace(self, series=longer, blends=blends)
 
     @property
@@ -74,7 +76,7 @@ class Collection:
         members = [member for one in self.lag_blends.values() for member in one.members]
         return min([member.engine for member in members] + [self.network_engine])
 
-    def describe(self) -> list[str]:
+    def describe(self, choices: Choices) -> list[str]:
         shares, total = Counter[str](), len(self.series)
         for lag_blend in self.lag_blends.values():
             for member, share in zip(lag_blend.members, lag_blend.shares, strict=True):
@@ -84,7 +86,7 @@ class Collection:
             own = (1 - blend.pooling) @ blend.shares.mean(axis=1) / total
             shares.update(dict(zip(NAMES, own, strict=True)))
             shares["a network of all the series"] += blend.pooling.sum() / total
-            remarks.update(blend.remarks())
+            remarks.update(blend.remarks(choices.calendar))
         leaders = [f"{share:.0%} {name}" for name, share in shares.most_common(4) if share > 0.02]
         lines = [f"Models: {', '.join(leaders)}."]
         lines += [f"{s}{f', in {n:,} series' * (total > 1)}." for s, n in remarks.items() if n]

@@ -288,7 +288,11 @@ class Forecaster(HoldsFunctions):
         count, step = np.isfinite(values).sum(), self.table.timeline.describe()
         said = f"{self.table.target!r}: {count:,} values at steps of {step}{gaps}"
         said += f", in {len(self._groups):,} series" * bool(self.table.by)
-        return "\n".join([said, *self._models.describe()])
+        lines = [said, *self._models.describe(self._choices(table := self.table))]
+        lines += [f"Known in advance: {text.listed(table.known, 20)}."] * bool(table.known)
+        if table.strays:
+            lines.append(f"Left out {text.counted(table.strays, 'row')} at seldom-used times.")
+        return "\n".join(lines)
 
     def save(self, path: PathLike) -> None:
         """Writes a file that `fl.load` opens. It holds the series, which forecasts start from."""

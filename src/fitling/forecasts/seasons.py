@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from fitling.forecasts.series import mean_of, slope_of
-from fitling.graph.node import Array
+from fitling.graph.node import Array, Shape
 
 _MEMORIES = (1.0, 0.93, 0.8, 0.6)
 """What a cycle weighs, beside the one after it."""
@@ -23,6 +23,7 @@ _MOST_CYCLES, _LEAST_CYCLES = 128, 1.4
 _LONG_SEASON, _WIDEST_BLUR = 30, 1 / 8
 _DOUBT = 4.0
 """A season with this much evidence, as a t statistic squared, is half believed."""
+_NOTHING = 0.002
 _LEANING = 1.1
 """A season multiplies, unless that leaves this much more unexplained than adding does."""
 
@@ -38,12 +39,12 @@ class Effect(NamedTuple):
 
     def joined(self, sizes: Array, multiplies: Array) -> Effect:
         multiplies = multiplies[:, None]
-        factor = self.factor * np.maximum(1 + sizes * multiplies, 0)
+        factor = self.factor * np.where((own := 1 + sizes * multiplies) > _NOTHING, own, 0)
         return Effect(factor, self.term + sizes * ~multiplies)
 
     @classmethod
-    def none(cls, like: Array) -> Effect:
-        return cls(np.ones(like.shape), np.zeros(like.shape))
+    def none(cls, shape: Shape) -> Effect:
+        return cls(np.ones(shape), np.zeros(shape))
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,10 @@ class Seasons:
     """For each period, a row for each series: its effects in the coming cycle."""
     multiplies: Array
 
-    def at(self, clock: Array) -> Effect:
-        effect = Effect.none(clock)
+    def at(self, clocks: Mapping[float, Array], shape: Shape) -> Effect:
+        effect = Effect.none(shape)
         for period, profile in zip(self.periods, self.profiles, strict=True):
-            sizes = np.take_along_axis(profile, (clock % period).astype(int), 1)
+            sizes = np.take_along_axis(profile, (clocks[period] % period).astype(int), 1)
             effect = effect.joined(sizes, self.multiplies)
         return effect
 
@@ -68,17 +69,17 @@ class Decomposition(NamedTuple):
     """Each cycle's effects as the other cycles give them, which is as hard as forecasting it."""
 
 
-def decomposed(values: Array, clock: Array, periods: Sequence[float]) -> Decomposition:
-    """`clock` counts steps, as the local clock does."""
-    periods = [period for period in periods if _LEAST_CYCLES * period <= values.shape[1]]
+def decomposed(values: Array, clocks: Mapping[float, Array]) -> Decomposition:
+    """Each season's period has a clock, which counts steps as that season goes by them."""
+    periods = [period for period in clocks if _LEAST_CYCLES * period <= values.shape[1]]
     # How a day's shape is drifting shows only once the week's is known, so it has a second turn.
     periods += periods[:1] * (len(periods) > 1)
     never = np.zeros(len(values), bool)
-    adding, added = _profiled(values, clock, periods, never)
+    adding, added = _profiled(values, clocks, periods, never)
     may_multiply = np.nanmin(values, axis=1, initial=0) >= 0
     if not (periods and may_multiply.any()):
         return adding
-    multiplying, multiplied = _profiled(values, clock, periods, may_multiply)
+    multiplying, multiplied = _profiled(values, clocks, periods, may_multiply)
     multiplies = may_multiply & (multiplied < _LEANING * added)
 
     def chosen(first: Sequence[Array], second: Sequence[Array]) -> list[Array]:
@@ -111,13 +112,13 @@ def trend_of(values: Array, period: float) -> Array:
 
 def _profiled(
     values: Array,
-    clock: Array,
+    clocks: Mapping[float, Array],
     periods: list[float],
     multiplies: Array,
 ) -> tuple[Decomposition, Array]:
     """With the mean square that is left unexplained."""
-    is_seen, profiles = np.isfinite(values), []
-    fitted = unseen = Effect.none(values)
+    is_seen, profiles = np.isfinite(values), list[Array]()
+    fitted = unseen = Effect.none(values.shape)
     trend = np.zeros(values.shape)
     for k, period in enumerate(periods):
         trend = trend_of(values - fitted.term, period)
@@ -125,7 +126,7 @@ def _profiled(
             trend /= trend_of(np.where(is_seen, fitted.factor, np.nan), period).clip(0.05)
         expected = fitted.on(trend)
         units = np.where(multiplies[:, None], np.maximum(expected, 0), 1) * is_seen
-        cycles = _Cycles(np.where(is_seen, values - expected, 0), units, clock, period)
+        cycles = _Cycles(np.where(is_seen, values - expected, 0), units, clocks[period], period)
         own, others = cycles.profiles(_MEMORIES[:1] if period in periods[k + 1 :] else _MEMORIES)
         profiles.append(own[:, 0])
         fitted = fitted.joined(cycles.by_step(own), multiplies)
@@ -139,7 +140,7 @@ class _Cycles:
 
     def __init__(self, rests: Array, units: Array, clock: Array, period: float) -> None:
         ages = (clock[:, -1:] // period - clock // period).astype(int).clip(0)
-        count = min(math.ceil(clock.shape[1] / period) + 2, _MOST_CYCLES)
+        count = min(int(ages.max()) + 1, _MOST_CYCLES)
         self.shape = len(rests), count, math.ceil(period)
         where = (
             np.arange(len(rests))[:, None],

@@ -41,11 +41,6 @@ class Series:
         """The series as it stood after this many steps, with its known columns whole."""
         return Series(self.first_step, self.values[:count], self.known)
 
-    def since(self, count: int) -> Series:
-        """What came after this many steps."""
-        known = self.known_until(len(self.values))[count:]
-        return Series(self.first_step + count, self.values[count:], known)
-
     def known_until(self, count: int) -> Array:
         """The known columns at the first steps, with their gaps filled."""
         known = self.known[np.minimum(np.arange(count), len(self.known) - 1)]

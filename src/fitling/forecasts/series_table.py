@@ -23,6 +23,8 @@ from fitling.forecasts.timeline import HOUR, MOST_STEPS_FOR_EACH_ROW, Timeline, 
 from fitling.forecasts.times import as_dates, clock_column, seconds_of, time_column, why_repeated
 from fitling.graph.node import Array
 
+_WEEKS_OF_A_HABIT = 8
+
 
 def prefix(group: Any) -> str:
     """The start of a message about one series."""
@@ -42,6 +44,8 @@ class SeriesTable:
     timeline: Timeline
     clock: str | None
     """The time of day, where `time` holds only the date."""
+    strays: int = 0
+    """How many rows were at times that the calendar leaves out, such as a rare open Sunday."""
 
     @classmethod
     def of(
@@ -75,7 +79,12 @@ class SeriesTable:
             cells = column(frame, time)
             meanings[time] = cells.as_an_axis("date" if cells.kind == "category" else None)
         table = cls(time, target, known, by, meanings, Timeline("number", 0, 1), clock)
-        return table._timed(frame) if time else table
+        table = table._timed(frame) if time else table
+        return replace(table, strays=len(frame) - len(table._while_open(frame)))
+
+    def _while_open(self, frame: pd.DataFrame) -> pd.DataFrame:
+        has_pattern = self.timeline.cycle > 1 and _has_column(frame, self.time or "")
+        return frame[~self.timeline.is_closed(self._times(frame))] if has_pattern else frame
 
     def _timed(self, frame: pd.DataFrame) -> SeriesTable:
         """Times in a zone are counted in UTC or on the local clock, whichever they are even on."""
@@ -97,6 +106,7 @@ class SeriesTable:
 
     def series_in(self, frame: pd.DataFrame, earlier: Mapping[Any, Series]) -> dict[Any, Series]:
         """With `earlier` series, the rows are added to those."""
+        frame = self._while_open(frame)
         targets = column(frame, self.target).numbers(self.meanings[self.target])
         cells = np.column_stack([targets, self._known_in(frame)])
         steps, series = self._steps_in(frame), dict(earlier)
@@ -114,6 +124,7 @@ class SeriesTable:
                     f"{prefix(group)}The times in {self.time!r} run past midnight. Give each "
                     "its date."
                 )
+            self._refuse_its_own_weekday(group, own)
             if earlier:
                 series[group] = self._longer(group, earlier[group], own, cells[rows])
                 continue
@@ -126,6 +137,14 @@ class SeriesTable:
             series[group] = Series(first, values, grid[:, 1:].copy())
         return series
 
+    def _refuse_its_own_weekday(self, group: Any, steps: Array) -> None:
+        slots = len(self.timeline.slots)
+        if slots > 1 and len(steps) >= _WEEKS_OF_A_HABIT and not np.ptp(steps % slots):
+            raise FitlingError(
+                f"{prefix(group)}It has one value in each week or day, at another time than other "
+                "series have theirs. Move them all to the same one, or forecast them apart."
+            )
+
     def _longer(self, group: Any, series: Series, steps: Array, cells: Array) -> Series:
         """Rows that it has already may come again, as long as they are the same."""
         places, count = steps - series.first_step, len(series.values)
@@ -134,8 +153,8 @@ class SeriesTable:
         ]
         if (is_changed := (places < count) & np.isfinite(cells[:, 0]) & (had != cells[:, 0])).any():
             raise FitlingError(
-                f"{prefix(group)}The value at {self.shown(steps[is_changed][0])} was not fitted. "
-                f"update takes rows from {self.shown(series.next_step)} on, so fit again."
+                f"{prefix(group)}The value at {self.shown(steps[is_changed][0])} differs from the "
+                f"fitted one. update adds rows from {self.shown(series.next_step)} on: fit again."
             )
         if places.max() > MOST_STEPS_FOR_EACH_ROW * (count + len(places)):
             raise FitlingError(
@@ -229,7 +248,10 @@ class SeriesTable:
         if not self.clock:
             return times
         if times.dtype.kind != "M":
-            raise FitlingError(f"The time of day needs dates, and {self.time!r} holds none.")
+            raise FitlingError(
+                f"Two time columns are a date and a time of day, and {self.time!r} holds no dates. "
+                "Join the columns into dates first."
+            )
         clock = column(frame, self.clock)
         return times + np.rint(1e6 * _without_gaps(clock, seconds_of(clock))).astype("m8[us]")
 
@@ -248,8 +270,8 @@ class SeriesTable:
                         f"The column {name!r} holds {cells.labels()[is_new][0]!r}, whose effect is "
                         f"not known: the past has only {meaning.levels[:20]}."
                     )
-                is_level = codes[:, None] == 1 + np.arange(len(meaning.levels))
-                parts.append(np.where(codes[:, None] == 0, np.nan, is_level))
+                # A blank is a category too: a column of holidays names only the holidays.
+                parts.append(1.0 * (codes[:, None] == 1 + np.arange(len(meaning.levels))))
             else:
                 parts.append(cells.numbers(meaning)[:, None])
         return np.hstack(parts)

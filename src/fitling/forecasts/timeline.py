@@ -14,7 +14,8 @@ from fitling.graph.node import Array
 
 HOUR, _WEEK, _YEAR = DAY // 24, 7 * DAY, 365.2425 * DAY
 MOST_STEPS_FOR_EACH_ROW = 20
-_BY_CHANCE = 0.01
+_BY_CHANCE, _SELDOM, _MOSTLY, _FEW_TIMES = 0.01, 0.15, 0.8, 8
+_DAYS_BEFORE = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,16 @@ class Timeline:
         if len(distinct) < 2:
             raise FitlingError("A series needs at least two different times.")
         timeline = (_of_dates if distinct.dtype.kind == "M" else _of_numbers)(distinct)
-        if timeline.steps(distinct[-1:])[0] > MOST_STEPS_FOR_EACH_ROW * len(distinct):
+        steps = timeline.steps(distinct[~timeline.is_closed(distinct)])
+        is_never_next = len(steps) >= _FEW_TIMES and np.diff(steps).min() > 1
+        if is_never_next or steps[-1] > MOST_STEPS_FOR_EACH_ROW * len(distinct):
             gaps = np.diff(distinct).astype(float)
             is_odd = gaps == gaps.min() if timeline.unit == "number" else gaps % np.median(gaps) > 0
             first, second = map(shown, distinct[np.argmax(is_odd) :][:2])
             raise FitlingError(
                 f"The times are not evenly spaced (see {first} and {second}), or most are missing. "
                 "If the rows are events, such as sales, sum them for each hour or day first. If "
-                "they are readings, round or resample them to a regular step."
+                "they are readings or periods, resample them to a regular step, or number them."
             )
         return timeline
 
@@ -64,11 +67,14 @@ class Timeline:
         else:
             cycles, places = divmod(points, self.cycle)
             steps = cycles * len(self.slots) + np.searchsorted(self.slots, places)
-            is_off = (abs(exact - points) > 0.05) | ~np.isin(places, self.slots)
+            # A holiday may move a weekly date by a few days.
+            is_weekly = self.unit == "microsecond" and self.stride % _WEEK == 0
+            leeway = 3.1 * DAY / self.stride if is_weekly else 0.05
+            is_off = (abs(exact - points) > leeway) | ~np.isin(places, self.slots)
         if is_off.any():
             raise FitlingError(
                 f"The time {shown(times[is_off][0])} falls between the series' steps, which are of "
-                f"{self.describe()}. Resample to a regular step."
+                f"{self.describe()}. Drop that row, or fit again with it."
             )
         return steps
 
@@ -83,6 +89,17 @@ class Timeline:
             return counts.astype(np.int64).astype("M8[us]")
         each = np.array([day.in_months(counts.astype(np.int64)) for day in self.days])
         return np.take_along_axis(each, places[None], 0)[0]
+
+    @property
+    def is_daily(self) -> bool:
+        return (self.unit, self.stride, self.cycle) == ("microsecond", DAY, 1)
+
+    def is_closed(self, times: Array) -> Array:
+        """Which times are on the grid, but at points that are no steps."""
+        if self.cycle == 1 or times.dtype.kind != "M":
+            return np.zeros(len(times), bool)
+        points, rest = divmod(times.astype(np.int64) - int(self.origin), int(self.stride))
+        return (rest == 0) & ~np.isin(points % self.cycle, self.slots)
 
     def seasons(self) -> list[float]:
         """The lengths of the calendar's cycles that last two steps or more, shortest first."""
@@ -119,13 +136,25 @@ class Calendar:
     zone: str | None
     """Where steps are counted in UTC, the zone whose clock the seasons follow."""
 
-    def clock(self, steps: Array) -> Array:
-        """The steps, moved as the local clock is."""
-        if not self.zone or self.timeline.cycle > 1 or self.timeline.stride > HOUR:
-            return steps
-        instants = self.timeline.times(steps.ravel())
-        offsets = (dates.on_clock(instants, self.zone) - instants).astype(np.int64)
-        return steps + (offsets // int(self.timeline.stride)).reshape(steps.shape)
+    def clocks(self, steps: Array) -> dict[float, Array]:
+        """For each season's period, the steps as that season counts them."""
+        line = self.timeline
+        if line.is_daily and self.seasons == line.seasons():
+            # What happens on a date keeps to that date, so months and years count as their longest.
+            days = line.times(steps).astype("M8[D]")
+            months = months_of(days)
+            day = (days - months.astype("M8[M]")).astype(int)
+            year = 366 * (months // 12) + _DAYS_BEFORE[months % 12] + day
+            return {7.0: steps, 31.0: 31 * months + day, 366.0: year}
+        if self.zone and line.cycle == 1 and line.stride <= HOUR:
+            instants = line.times(steps.ravel())
+            offsets = (dates.on_clock(instants, self.zone) - instants).astype(np.int64)
+            steps = steps + (offsets // int(line.stride)).reshape(steps.shape)
+        return dict.fromkeys(self.seasons, steps)
+
+    def name(self, period: float) -> str:
+        names = {7.0: "weekly", 31.0: "monthly", 366.0: "yearly"} if self.timeline.is_daily else {}
+        return f"A {names[period]} season" if period in names else f"A season of {period:.5g} steps"
 
 
 def shown(time: Any) -> str:
@@ -148,14 +177,20 @@ def _of_dates(times: Array) -> Timeline:
         steps = monthly.steps(times)
         stride = int(np.gcd.reduce(np.diff(steps))) if len(days) == 1 else 1
         return replace(monthly, origin=monthly.origin + int(steps[0]) // len(days), stride=stride)
+    if (usual := int(np.median(np.diff(counts)))) % _WEEK == 0 and usual > even.stride:
+        places, times_there = np.unique(counts % usual, return_counts=True)
+        shifts = (counts - places[times_there.argmax()] + usual // 2) % usual - usual // 2
+        is_near = abs(shifts).max() <= 3 * DAY and np.diff(counts - shifts).all()
+        if is_near and times_there.max() >= _MOSTLY * len(counts):
+            return Timeline("microsecond", int(counts[0] - shifts[0]), usual)
     for length in (_WEEK, DAY):
         cycle, rest = divmod(length, int(even.stride))
-        slots, cycles = np.unique(points % max(cycle, 1)), (points[-1] + 1) / max(cycle, 1)
-        if rest or len(slots) == cycle or cycles < 2:
+        if rest or (cycles := (points[-1] + 1) / cycle) < 2:
             continue
-        pattern = replace(even, cycle=cycle, slots=slots.tolist())
-        missing = 1 - len(points) / (pattern.steps(times[-1:])[0] + 1)
-        # A time of the week is closed if chance would not have left it empty in every week.
-        if cycle * missing**cycles < _BY_CHANCE:
-            return pattern
+        slots, uses = np.unique(points % cycle, return_counts=True)
+        is_usual = uses > _SELDOM * np.median(uses)
+        missing = max(1 - uses[is_usual].mean() / cycles, 0)
+        # A time of the week is closed if chance would not have left it empty in nearly every week.
+        if is_usual.sum() < cycle and cycle * missing ** ((1 - _SELDOM) * cycles) < _BY_CHANCE:
+            return replace(even, cycle=cycle, slots=slots[is_usual].tolist())
     return even

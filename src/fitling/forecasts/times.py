@@ -58,9 +58,11 @@ def seconds_of(clock: Column) -> Array:
 
 def as_dates(numbers: Array, name: str) -> Array:
     """Those such as 20240131 or 202401, and a spreadsheet's serials. Others stay numbers."""
-    for spelling, year_place in (("%Y%m%d", 10_000), ("%Y%m", 100)):
+    spellings = [("%Y%m%d", 10_000, ""), ("%Y%m", 100, "")]
+    spellings = [("%G%V%u", 100, "1")] * ("week" in name.casefold()) + spellings
+    for spelling, year_place, weekday in spellings:
         if (abs(numbers // year_place - 2000) < 200).all() and not (numbers % 1).any():
-            digits = numbers.astype(np.int64).astype(str)
+            digits = np.strings.add(numbers.astype(np.int64).astype(str), weekday)
             if not (dates := pd.to_datetime(digits, format=spelling, errors="coerce")).hasnans:
                 return dates.to_numpy("M8[us]")
     if _NAMES_A_DATE.search(name) and _SERIALS[0] <= numbers.min() <= numbers.max() <= _SERIALS[1]:
