@@ -31,5 +31,5 @@ def tamed(values: Array, periods: Iterable[float]) -> Array:
     usual = np.take_along_axis(changes, (_USUAL * counts).astype(int).clip(max=length - 2), 1)
     # Where most values are zero, those that are not are what there is to forecast.
     is_judged = (counts >= _FEWEST_VALUES) & (2 * (values == 0).sum(axis=1, keepdims=True) < counts)
-    margin = np.where(is_judged, _FAR * np.maximum(usual, nearby), np.nan)
+    margin = np.where(is_judged, _FAR * np.maximum(usual, nearby / 2), np.nan)
     return np.where(np.isnan(values), np.nan, np.fmin(np.fmax(values, low - margin), high + margin))
