@@ -1,10 +1,12 @@
 """One epoch of Adam on a dense network, in each library. Each checks that its loss falls."""
 
+import functools
 import itertools
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from harness import median, seconds
+from harness import seconds
 
 
 @dataclass(frozen=True)
@@ -209,18 +211,33 @@ def sklearn(case):
     )
 
 
-def microseconds(train, updates_in_epoch, budget, repeats):
-    """For each update: the median over runs of about `budget` seconds, once warm."""
+def timer(train, updates_in_epoch, budget, least_epochs=1):
+    """Once it is warm: a way to time a run of about `budget` seconds, in microseconds an update."""
     if train is None:
-        return np.nan
-    epochs, losses = 2, train(2)
+        return lambda: np.nan
+    epochs, losses = least_epochs, train(2)
+    assert losses[-1] < losses[0]
     while (spent := seconds(lambda: train(epochs))) < budget / 2:  # noqa: B023
         epochs = int(epochs * min(budget / spent, 30))
-    assert losses[-1] < losses[0]
-    return median(lambda: train(epochs), repeats) / epochs / updates_in_epoch * 1e6
+    return lambda: seconds(lambda: train(epochs)) / epochs / updates_in_epoch * 1e6
+
+
+def microseconds(train, updates_in_epoch, budget, repeats):
+    timed = timer(train, updates_in_epoch, budget)
+    return float(np.median([timed() for _ in range(repeats)]))
+
+
+@functools.lru_cache(maxsize=1)
+def _timer_for(library, case):
+    """The quicker libraries get longer runs, which also spread Fitling's cost for each call."""
+    length = (0.1, 1) if library in ("torch", "sklearn") else (0.6, 8)
+    return timer(globals()[library](case), case.updates, *length)
+
+
+def one_run(library, case):
+    with warnings.catch_warnings(action="ignore"):
+        return _timer_for(library, case)()
 
 
 def timings(library, cases):
-    """The quicker libraries get longer runs, which also spread Fitling's cost for each call."""
-    budget, repeats = (0.5, 5) if library not in ("torch", "sklearn") else (0.1, 3)
-    return [microseconds(globals()[library](case), case.updates, budget, repeats) for case in cases]
+    return [float(np.median([one_run(library, case) for _ in range(3)])) for case in cases]

@@ -1,11 +1,13 @@
 """Timing, tables, and running a measurement in a process of its own."""
 
+import multiprocessing
 import os
 import pickle
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -22,10 +24,6 @@ def seconds(work):
 
 def best(work, repeats=5):
     return min(seconds(work) for _ in range(repeats))
-
-
-def median(work, repeats):
-    return float(np.median([seconds(work) for _ in range(repeats)]))
 
 
 def geometric_mean(values):
@@ -64,6 +62,12 @@ def at_its_best(module, function, *arguments):
     return np.fmin(
         *(in_new_process(module, function, *arguments, cores=cores) for cores in (CORES[:1], CORES))
     )
+
+
+def worker(cores):
+    """A process that stays, so that contenders can take turns while the machine's load changes."""
+    context = multiprocessing.get_context("spawn")
+    return ProcessPoolExecutor(1, context, os.sched_setaffinity, (0, cores))
 
 
 def show(title, header, rows):

@@ -1,10 +1,11 @@
 """Dense networks: the named ones, and twenty drawn at random."""
 
+import contextlib
 import ctypes
 
 import numpy as np
-from dense_peers import Case, timings
-from harness import CORES, at_its_best, best, geometric_mean, in_new_process, show
+from dense_peers import Case, one_run, timings
+from harness import CORES, best, geometric_mean, in_new_process, show, worker
 
 NAMED = {
     Case((4, 6, 3), 8): 30,
@@ -55,17 +56,33 @@ def peak_flops():
     )
 
 
-def compared(cases):
-    peers = np.array([at_its_best("dense_peers", "timings", peer, cases) for peer in PEERS])
-    ours = np.array(in_new_process("dense_peers", "timings", "fitling", cases))
-    return np.vstack([peers, ours, np.nanmin(peers, axis=0) / ours]).T
+def compared(cases, rounds=3):
+    """Medians. Each peer has the better of one core and all."""
+    entries = [
+        *((peer, cores) for cores in (CORES[:1], CORES) for peer in PEERS),
+        ("fitling", CORES),
+    ]
+    with contextlib.ExitStack() as stack:
+        workers = [(library, stack.enter_context(worker(cores))) for library, cores in entries]
+        runs = [
+            [
+                [own.submit(one_run, name, case).result() for name, own in workers]
+                for _ in range(rounds)
+            ]
+            for case in cases
+        ]
+    times = np.median(runs, axis=1)
+    peers, ours = np.fmin(*np.hsplit(times[:, :-1], 2)), times[:, -1]
+    return np.column_stack([peers, ours, np.nanmin(peers, axis=1) / ours])
 
 
 def named(data_folder):
     peak = peak_flops() * len(CORES)
     rows = [
         [case, *times, f"{target:g}", f"{case.flop / times[-2] * 1e6 / peak:.0%}"]
-        for (case, target), times in zip(NAMED.items(), compared(list(NAMED)).tolist(), strict=True)
+        for (case, target), times in zip(
+            NAMED.items(), compared(list(NAMED), 5).tolist(), strict=True
+        )
     ]
     header = [
         "network, batch",

@@ -128,6 +128,14 @@ def test_a_flag_that_closes_and_a_holiday_among_blanks():
     np.testing.assert_allclose(forecaster.predict(40, table[260:]).forecast, usual[260:], rtol=0.03)
 
 
+@pytest.mark.parametrize(("offset", "unit"), [(1e9, 1), (0, 1e-12), (-1e3, 1e15)])
+def test_units_and_offsets_do_not_hide_a_season(offset, unit):
+    usual = 10.0 * (np.arange(107) % 7 == 3)
+    y = (np.random.default_rng(0).normal(usual[:100], 0.3) + offset) * unit
+    found = forecasts([y], 7, season=7)[0, 0]
+    np.testing.assert_allclose(found / unit - offset, usual[100:], atol=0.6)
+
+
 def test_a_short_series_says_that_it_is_only_a_mean():
     forecaster = fl.Forecaster().fit({"y": [3.0, 5.0]}, target="y")
     assert "Too few values" in repr(forecaster)

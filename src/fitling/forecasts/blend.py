@@ -27,13 +27,17 @@ _USUAL_SHARES = np.array([3, 2, 3, 0.3, 0.01, 0.1])
 _SLOW = NAMES.index("a slow level")
 _LATEST_STEPS, _MOST_ORIGINS, _MOST_LAGS = 2048, 256, 24
 _LEADS = np.array([1, 2, 3, 5, 8, 12, 18, 28, 44, 70, 110, 170, 270, 430, 680])
+"""The steps ahead at which past errors are measured. Between them, all is interpolated."""
 _SHARPNESS, _MOST_SHARPNESS, _FEW_ERRORS = 0.25, 50, 3
-_FAINTEST, _INTERMITTENT, _TOO_FEW = 0.02, 0.4, 2
+_FAINTEST = 0.02
+"""A value at which the seasons' factor is less than this says nothing of the level."""
+_INTERMITTENT, _TOO_FEW = 0.4, 2
+"""A share of zeros, and a count of values."""
 
 
 @dataclass(frozen=True)
 class Blend:
-    """Each array has a row for each series. Inside, a series is in units of its own size."""
+    """Each array has a row for each series. Inside, a series is in units of its own spread."""
 
     units: Array
     is_positive: Array
@@ -59,9 +63,8 @@ class Blend:
         cls, calendar: Calendar, hardware: Hardware, pools: bool, series: Sequence[Series]
     ) -> tuple[Blend, pooled.Lessons | None]:
         panel = Panel.of(series)
-        clocks, is_seen = calendar.clocks(panel.steps), np.isfinite(panel.values)
-        units = mean_of(abs(panel.values), is_seen)
-        units, kinds = np.where(units > 0, units, 1), _kinds_of(panel.values)
+        clocks = calendar.clocks(panel.steps)
+        units, kinds = _units_of(panel.values), _kinds_of(panel.values)
         panel = replace(panel, values=panel.values / units[:, None])
         known = KnownEffects.fit(panel, clocks)
         added, plausible, is_spike = _screened(panel, known, clocks)
@@ -202,6 +205,13 @@ class Blend:
             "spread": Spread,
         }
         return built(cls, record, **{name: built(k, record[name]) for name, k in kinds.items()})
+
+
+def _units_of(values: Array) -> Array:
+    is_seen = np.isfinite(values)
+    means = mean_of(values, is_seen)
+    sizes = mean_of(abs(values - means[:, None]), is_seen) + 1e-9 * abs(means)
+    return np.where(sizes > 0, sizes, 1)
 
 
 def _kinds_of(values: Array) -> tuple[Array, Array]:
