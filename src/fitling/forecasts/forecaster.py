@@ -223,9 +223,9 @@ class Forecaster(HoldsFunctions):
         found: dict[str, Array] = {}
         # A network of all the series must not learn from one origin what came after another.
         for back in np.unique(backs * pools):
-            own = [(series[k], n) for k, n in zip(places, counts, strict=True)]
             some = np.flatnonzero(backs * pools == back)
-            ahead = look_ahead([own[k] for k in some], horizon, level, choices, pools, client)
+            own = [(series[places[k]], counts[k]) for k in some]
+            ahead = look_ahead(own, horizon, level, choices, pools, client)
             for name, values in ahead.items():
                 found.setdefault(name, np.empty((len(cuts), horizon)))[some] = values
         lasts = np.array([series[k].first_step for k in places]) + counts - 1

@@ -30,7 +30,7 @@ class KnownEffects:
     @classmethod
     def fit(cls, panel: Panel, clocks: Mapping[float, Array]) -> KnownEffects:
         known, closings = panel.known, _closings(panel)
-        is_open = np.isfinite(panel.values) & ~(known == closings[:, None]).any(axis=2)
+        is_open = np.isfinite(panel.values) & ~_is_closed(known, closings)
         centres, slopes = mean_of(known, is_open[..., None]), np.zeros(closings.shape)
         for row in np.flatnonzero(is_open.sum(axis=1) > 3) if slopes.size else ():
             columns = np.where(is_open[row], [panel.values[row], *known[row].T], np.nan)
@@ -46,7 +46,11 @@ class KnownEffects:
         return np.einsum("stk,sk->st", changes, self.slopes)
 
     def is_closed(self, known: Array) -> Array:
-        return np.asarray((known == self.closings[:, None]).any(axis=2))
+        return _is_closed(known, self.closings)
+
+
+def _is_closed(known: Array, closings: Array) -> Array:
+    return np.asarray((known == closings[:, None]).any(axis=2))
 
 
 def _closings(panel: Panel) -> Array:
