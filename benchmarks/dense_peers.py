@@ -90,25 +90,34 @@ def fitling_on_jax(case):
     return fitling(case, engine="jax")
 
 
-def jax_trainer(loss_of, theta, x, y, batch):
-    """The whole epoch is one `lax.scan`. Its shuffle is made once, outside the timing."""
+def jax_trainer(loss_of, theta, x, y, batch, scans=True):
+    """The whole epoch is one `lax.scan`, or a Python loop. It is shuffled outside the timing."""
     import jax
     import optax
 
     optimizer = optax.adam(1e-3)
 
     @jax.jit
-    def epoch(state, x, y, order):
-        def update(state, rows):
-            loss, slopes = jax.value_and_grad(loss_of)(
-                state[0], *((x[rows], y[rows]) if batch else (x, y))
-            )
-            steps, memory = optimizer.update(slopes, state[1])
-            return (optax.apply_updates(state[0], steps), memory), loss
+    def update(x, y, state, rows):
+        loss, slopes = jax.value_and_grad(loss_of)(
+            state[0], *((x[rows], y[rows]) if batch else (x, y))
+        )
+        steps, memory = optimizer.update(slopes, state[1])
+        return (optax.apply_updates(state[0], steps), memory), loss
 
-        state, losses = jax.lax.scan(update, state, order)
+    @jax.jit
+    def scanned(state, x, y, order):
+        state, losses = jax.lax.scan(functools.partial(update, x, y), state, order)
         return state, losses.mean()
 
+    def looped(state, x, y, order):
+        losses = []
+        for rows in np.asarray(order):
+            state, loss = update(x, y, state, rows)
+            losses.append(loss)
+        return state, np.mean(jax.device_get(losses))
+
+    epoch = scanned if scans else looped
     order = (
         np.random.default_rng(1).permutation(len(x)).astype(np.int32).reshape(-1, batch or len(x))
     )

@@ -20,7 +20,8 @@ from fitling.losses.loss import (
 )
 from fitling.losses.objective import gradient
 from fitling.models.activations import hard_sigmoid, relu, sigmoid, softmax
-from fitling.models.blocks import Block, dense, dropout, embedding, lookup, stack
+from fitling.models.blocks import Block, dense, dropout, embedding, flatten, layer_norm, lookup
+from fitling.models.networks import parallel, residual, stack
 from fitling.models.parameters import unknown
 from fitling.solve.optimizers import (
     Optimizer,
@@ -42,7 +43,8 @@ if TYPE_CHECKING:
     from fitling.forecasts.forecaster import Forecaster
     from fitling.graph.scanning import scan
     from fitling.losses.crf import crf, crf_loss
-    from fitling.models.signals import conv1d, residual, signal_mean
+    from fitling.models.images import conv2d, max_pool
+    from fitling.models.signals import attention, conv1d, gru, lstm, signal_mean
     from fitling.saved.export import export
     from fitling.saved.loading import load
     from fitling.tables.estimators import Classifier, Regressor
@@ -61,7 +63,9 @@ __all__ = [
     "Tagger",
     "accuracy",
     "adam",
+    "attention",
     "conv1d",
+    "conv2d",
     "cosine_decay",
     "crf",
     "crf_loss",
@@ -75,19 +79,25 @@ __all__ = [
     "fit",
     "fit_many",
     "fit_peaks",
+    "flatten",
     "gradient",
+    "gru",
     "hard_sigmoid",
     "huber_loss",
     "kl_loss",
     "l2_loss",
     "lagged",
+    "layer_norm",
     "lbfgs",
     "levenberg_marquardt",
     "load",
     "lookup",
+    "lstm",
     "mae_loss",
+    "max_pool",
     "minimize",
     "mse_loss",
+    "parallel",
     "poisson_loss",
     "quantile_loss",
     "relu",
@@ -115,7 +125,11 @@ _LAZY = {
     "crf_loss": "losses.crf",
     "scan": "graph.scanning",
     "conv1d": "models.signals",
-    "residual": "models.signals",
+    "attention": "models.signals",
+    "gru": "models.signals",
+    "lstm": "models.signals",
+    "conv2d": "models.images",
+    "max_pool": "models.images",
     "signal_mean": "models.signals",
     "Classifier": "tables.estimators",
     "Regressor": "tables.estimators",

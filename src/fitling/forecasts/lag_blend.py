@@ -15,8 +15,9 @@ from fitling.forecasts.series import Forecast, Series
 from fitling.forecasts.timeline import Calendar
 from fitling.graph.node import Array
 from fitling.models.activations import relu
-from fitling.models.blocks import dense, stack
+from fitling.models.blocks import dense
 from fitling.models.model import ModelLike
+from fitling.models.networks import stack
 from fitling.models.parameters import Theta
 from fitling.models.predictor import Predictor
 from fitling.solve.ridge import Ridge

@@ -12,7 +12,8 @@ from fitling.forecasts.series import Series, mean_of
 from fitling.graph.node import FLOAT32, Array
 from fitling.losses.loss import mae_loss
 from fitling.models.activations import relu
-from fitling.models.blocks import dense, stack
+from fitling.models.blocks import dense
+from fitling.models.networks import stack
 from fitling.models.predictor import Predictor
 from fitling.solve.runtime import Runtime
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -16,6 +19,18 @@ from fitling.models.chance import with_chance
 from fitling.pickling import Immutable
 
 Activation = Callable[[Tensor], Tensor]
+InputShape = tuple[Any, ...]
+"""An example's shape or, where it is a tuple of arrays, their shapes."""
+Settings = ParamSpec("Settings")
+
+
+def input_shape_of(x: Tensor) -> InputShape:
+    is_several = type(x) is tuple and any(getattr(part, "ndim", 0) for part in x)
+    return tuple(map(np.shape, x)) if is_several else np.shape(x)
+
+
+def are_several(shape: InputShape) -> bool:
+    return bool(shape) and isinstance(shape[0], tuple)
 
 
 class Block(Immutable):
@@ -44,28 +59,61 @@ class Block(Immutable):
                 "fl.Block(lambda x, w: w * x, lambda shape: {'w': shape})."
             )
         self.function, self._shapes = function, shapes
+        self.name = getattr(function, "__name__", "").replace("<lambda>", "") or "a function"
         code = getattr(function, "__code__", None)
         self._argument_names = set(
             code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount] if code else ()
         )
 
-    def shapes(self, input_shape: Shape) -> dict[str, Shape]:
+    def shapes(self, input_shape: InputShape) -> dict[str, Shape]:
         """The shape of each parameter, in the order of θ, for one example of this shape."""
         given = self._shapes(tuple(input_shape))
         return {name: tuple(map(int, np.atleast_1d(shape))) for name, shape in given.items()}
 
     def __call__(self, x: Tensor, *theta: Tensor) -> Tensor:
-        names = list(self.shapes(np.shape(x)))
+        names = list(self.shapes(input_shape_of(x)))
         if len(theta) != len(names):
             raise FitlingError(f"The block takes the parameters {names}, but got {len(theta)}.")
         if names and set(names) <= self._argument_names:
             return self.function(x, **dict(zip(names, theta, strict=True)))
         return self.function(x, *theta)
 
-    def output_shape(self, input_shape: Shape) -> Shape:
+    def output_shape(self, input_shape: InputShape) -> Shape:
         parameters = [placeholder(*item, FLOAT32) for item in self.shapes(input_shape).items()]
-        x = placeholder("x", input_shape, FLOAT32, per_example=True)
-        return trace(self, [x, *parameters], once=True).shape
+        if not are_several(input_shape):
+            x = placeholder("x", input_shape, FLOAT32, per_example=True)
+            return trace(self, [x, *parameters], once=True).shape
+        xs = [placeholder("x", shape, FLOAT32, per_example=True) for shape in input_shape]
+        return trace(
+            lambda *given: self(given[: len(xs)], *given[len(xs) :]), xs + parameters, once=True
+        ).shape
+
+    def layers(self, input_shape: InputShape) -> Iterator[tuple[str, Shape, int]]:
+        """The name, the output's shape and the parameter count of each block in it."""
+        size = sum(map(math.prod, self.shapes(input_shape).values()))
+        yield self.name, self.output_shape(input_shape), size
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def named_by_its_call(make: Callable[Settings, Block]) -> Callable[Settings, Block]:
+    """Makes a kind of block print as it was written."""
+
+    @functools.wraps(make)
+    def named(*arguments: Settings.args, **options: Settings.kwargs) -> Block:
+        block = make(*arguments, **options)
+        said = [*map(_spelt, arguments), *(f"{key}={_spelt(v)}" for key, v in options.items())]
+        block.name = f"{make.__name__}({', '.join(said)})"
+        return block
+
+    return named
+
+
+def _spelt(argument: object) -> str:
+    if callable(argument):
+        return as_block(argument).name
+    return repr(argument) if isinstance(argument, str) else str(argument)
 
 
 def as_block(part: Block | Activation) -> Block:
@@ -83,6 +131,7 @@ def check_activation(activation: Tensor) -> None:
         raise FitlingError(f"An activation is a function, such as fl.relu, not {activation!r}.")
 
 
+@named_by_its_call
 def dense(width: int, activation: Activation | None = None) -> Block:
     """activation(W @ x + b) along the last axis, with W shaped (width, inputs).
 
@@ -95,10 +144,61 @@ def dense(width: int, activation: Activation | None = None) -> Block:
     check_activation(activation)
     return Block(
         lambda x, W, b: activated(np.atleast_1d(x) @ W.T + b, activation),
-        lambda shape: {"W": (width, shape[-1] if shape else 1), "b": (width,)},
+        lambda shape: {"W": (width, last_length(shape)), "b": (width,)},
     )
 
 
+def one_array(shape: InputShape) -> Shape:
+    if are_several(shape):
+        raise FitlingError(
+            f"This block takes one array, but an example is {len(shape)}, of shapes {shape}. Start "
+            "with fl.parallel, which has a block for each."
+        )
+    return shape
+
+
+def last_length(shape: InputShape) -> int:
+    return (one_array(shape) or (1,))[-1]
+
+
+@named_by_its_call
+def flatten() -> Block:
+    """All of an example's numbers in one row.
+
+    Examples
+    --------
+    >>> fl.flatten().output_shape((7, 7, 16))
+    (784,)
+    """
+    return as_block(np.ravel)
+
+
+@named_by_its_call
+def layer_norm() -> Block:
+    """Brings the last axis to mean 0 and variance 1, then applies a learnt gain and bias.
+
+    Examples
+    --------
+    >>> fl.layer_norm()(np.array([10, 30]), np.ones(2), np.zeros(2)).round(3)
+    array([-1.,  1.])
+    """
+
+    def normalize(x: Tensor, gain: Tensor, b: Tensor) -> Tensor:
+        centred = x - np.mean(x, axis=-1, keepdims=True)
+        variance = np.mean(centred * centred, axis=-1, keepdims=True)
+        return centred * (1 / np.sqrt(variance + 1e-5)) * gain + b
+
+    def shapes(shape: Shape) -> dict[str, int]:
+        if (width := last_length(shape)) < 2:
+            raise FitlingError(
+                f"layer_norm works along the last axis, so it would turn shape {shape} into zeros."
+            )
+        return {"gain": width, "b": width}
+
+    return Block(normalize, shapes)
+
+
+@named_by_its_call
 def dropout(rate: float) -> Block:
     """In training, zeroes this share of the values and scales up the rest. Otherwise nothing.
 
@@ -117,6 +217,7 @@ def dropout(rate: float) -> Block:
     return as_block(drop)
 
 
+@named_by_its_call
 def embedding(count: int, width: int) -> Block:
     """A learnt vector for each whole number below `count`. It adds a last axis of this width.
 
@@ -146,40 +247,3 @@ def lookup(table: Tensor, index: Tensor) -> Tensor:
     if contains_traced([table, index]):
         return take(table, index, axis=0)
     return np.take(table, np.asarray(index, np.intp), axis=0)
-
-
-class _Stack(Block):
-    def __init__(self, blocks: list[Block]) -> None:
-        self.blocks = blocks
-
-    def shapes(self, input_shape: Shape) -> dict[str, Shape]:
-        shapes: dict[str, Shape] = {}
-        layer, shape = 0, tuple(input_shape)
-        for block in self.blocks:
-            own = block.shapes(shape)
-            layer += bool(own)
-            shapes |= {f"{name}{'_' * name[-1].isdigit()}{layer}": s for name, s in own.items()}
-            shape = block.output_shape(shape)
-        return shapes
-
-    def __call__(self, x: Tensor, *theta: Tensor) -> Tensor:
-        for block in self.blocks:
-            count = len(block.shapes(np.shape(x)))
-            x, theta = block(x, *theta[:count]), theta[count:]
-        if theta:
-            raise FitlingError(f"The stack got {len(theta)} more parameters than it takes.")
-        return x
-
-
-def stack(*blocks: Block | Activation) -> Block:
-    """Blocks, or plain functions of one array, in turn. Their parameters' names are numbered.
-
-    Examples
-    --------
-    >>> list(fl.stack(fl.dense(8), np.tanh, fl.dense(1)).shapes((3,)))
-    ['W1', 'b1', 'W2', 'b2']
-    """
-    parts = [as_block(block) for block in blocks]
-    return _Stack(
-        [b for part in parts for b in (part.blocks if isinstance(part, _Stack) else [part])]
-    )

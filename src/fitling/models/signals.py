@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from contextvars import ContextVar
 
@@ -11,15 +12,25 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fitling.errors import FitlingError, check_count
 from fitling.graph.node import Shape
+from fitling.graph.scanning import scan
 from fitling.graph.traced import Tensor
-from fitling.models.blocks import Activation, Block, activated, as_block, check_activation
+from fitling.models.activations import sigmoid, softmax
+from fitling.models.blocks import (
+    Activation,
+    Block,
+    activated,
+    as_block,
+    check_activation,
+    named_by_its_call,
+    one_array,
+)
 
 _live_items: ContextVar[Tensor] = ContextVar("live_items", default=None)
 
 
 @contextlib.contextmanager
 def padded_beyond(is_live: Tensor) -> Iterator[None]:
-    """Makes convolutions see zeros past a sequence's end, however long its row is."""
+    """Makes convolutions and attention see nothing past a sequence's end in a longer row."""
     token = _live_items.set(is_live)
     try:
         yield
@@ -28,13 +39,18 @@ def padded_beyond(is_live: Tensor) -> Iterator[None]:
 
 
 def _channels(shape: Shape) -> int:
-    if len(shape) not in (1, 2):
+    if len(one_array(shape)) not in (1, 2):
         raise FitlingError(
             f"A signal is shaped (length, channels) or (length,), but this is {shape}."
         )
     return shape[1] if len(shape) == 2 else 1
 
 
+def _as_signal(x: Tensor) -> Tensor:
+    return np.reshape(x, (len(x), -1))
+
+
+@named_by_its_call
 def conv1d(filters: int, width: int, activation: Activation | None = None) -> Block:
     """Slides (filters, width, channels) weights along a signal. Zero padding keeps its length.
 
@@ -48,7 +64,7 @@ def conv1d(filters: int, width: int, activation: Activation | None = None) -> Bl
     check_activation(activation)
 
     def correlate(x: Tensor, W: Tensor, b: Tensor) -> Tensor:
-        signal = np.reshape(x, (len(x), -1))
+        signal = _as_signal(x)
         if (is_live := _live_items.get()) is not None:
             signal = np.where(is_live[:, None], signal, 0)
         before, after = (
@@ -62,6 +78,7 @@ def conv1d(filters: int, width: int, activation: Activation | None = None) -> Bl
     )
 
 
+@named_by_its_call
 def signal_mean() -> Block:
     """The mean of each channel along the signal.
 
@@ -73,32 +90,99 @@ def signal_mean() -> Block:
     return as_block(lambda x: np.mean(x, axis=0))
 
 
-def residual(block: Block) -> Block:
-    """x + block(x). If the block changes the last axis, x passes through a learnt matrix.
+def _recurrent_shapes(gates: int, width: int, shape: Shape) -> dict[str, Shape]:
+    rows = gates * width
+    return {"W": (rows, _channels(shape)), "U": (rows, width), "b": (rows,)}
+
+
+@named_by_its_call
+def lstm(width: int) -> Block:
+    """Long short-term memory along a signal. It gives its state at every step.
+
+    The rows of W, U and b hold the input, forget, cell and output gates, in that order.
 
     Examples
     --------
-    >>> fl.residual(fl.dense(8)).shapes((3,))
-    {'W': (8, 3), 'b': (8,), 'skip': (8, 3)}
+    >>> fl.lstm(16).output_shape((40, 3))
+    (40, 16)
     """
-    block = as_block(block)
+    check_count("An LSTM's width", width)
+
+    def remember(x: Tensor, W: Tensor, U: Tensor, b: Tensor) -> Tensor:
+        weights = np.concatenate([W, U], axis=1)
+
+        def step(state: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
+            hidden, cell = state
+            enter, keep, new, leave = np.split(weights @ np.concatenate([item, hidden]) + b, 4)
+            cell = sigmoid(keep) * cell + sigmoid(enter) * np.tanh(new)
+            hidden = sigmoid(leave) * np.tanh(cell)
+            return (hidden, cell), hidden
+
+        return scan(step, (np.zeros(width), np.zeros(width)), _as_signal(x))[1]
+
+    return Block(remember, functools.partial(_recurrent_shapes, 4, width))
+
+
+@named_by_its_call
+def gru(width: int) -> Block:
+    """A gated recurrent unit along a signal. It gives its state at every step.
+
+    The rows of W, U and b hold the reset gate, the update gate and the new state. c is the bias
+    of the part that the reset gate scales.
+
+    Examples
+    --------
+    >>> fl.gru(16).output_shape((40, 3))
+    (40, 16)
+    """
+    check_count("A GRU's width", width)
+
+    def remember(x: Tensor, W: Tensor, U: Tensor, b: Tensor, c: Tensor) -> Tensor:
+        def step(hidden: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
+            seen, held = np.split(W @ item + b, 3), np.split(U @ hidden, 3)
+            reset, keep = sigmoid(seen[0] + held[0]), sigmoid(seen[1] + held[1])
+            new = np.tanh(seen[2] + reset * (held[2] + c))
+            hidden = new + keep * (hidden - new)
+            return hidden, hidden
+
+        return scan(step, np.zeros(width), _as_signal(x))[1]
+
+    return Block(remember, lambda shape: _recurrent_shapes(3, width, shape) | {"c": (width,)})
+
+
+@named_by_its_call
+def attention(heads: int, causal: bool = False) -> Block:
+    """Self-attention along a signal, whose shape it keeps. If causal, no step sees a later one.
+
+    The rows of W and b make the queries, keys and values. V and c mix the heads' results.
+
+    Examples
+    --------
+    >>> fl.attention(4).shapes((24, 32))
+    {'W': (96, 32), 'b': (96,), 'V': (32, 32), 'c': (32,)}
+    """
+    check_count("The number of heads", heads)
+
+    def attend(x: Tensor, W: Tensor, b: Tensor, V: Tensor, c: Tensor) -> Tensor:
+        signal, steps = _as_signal(x), np.arange(len(x))
+        queries, keys, values = (
+            np.reshape(signal @ weights.T + bias, (len(x), heads, -1))
+            for weights, bias in zip(np.split(W, 3), np.split(b, 3), strict=True)
+        )
+        scores = np.einsum("thd,shd->hts", queries, keys) * keys.shape[-1] ** -0.5
+        if causal:
+            scores = np.where(steps <= steps[:, None], scores, -np.inf)
+        elif (is_live := _live_items.get()) is not None:
+            scores = np.where(is_live | (steps == 0), scores, -np.inf)
+        found = np.einsum("hts,shd->thd", softmax(scores), values)
+        return np.reshape(np.reshape(found, signal.shape) @ V.T + c, np.shape(x))
 
     def shapes(shape: Shape) -> dict[str, Shape]:
-        made, given = block.output_shape(shape), shape
-        if len(made) == len(shape) + 1:
-            given = (*shape, 1)
-        if made[:-1] != given[:-1]:
+        if (width := _channels(shape)) % heads:
             raise FitlingError(
-                f"A residual block may change only the last axis, not {shape} into {made}."
+                f"{heads} heads cannot share {width} channels equally. Put a layer such as "
+                f"fl.dense({8 * heads}) before the attention."
             )
-        own = block.shapes(shape)
-        name = "skip" + "_" * sum(name.startswith("skip") for name in own)
-        return own | ({} if made == given else {name: (made[-1], given[-1])})
+        return {"W": (3 * width, width), "b": (3 * width,), "V": (width, width), "c": (width,)}
 
-    def add_shortcut(x: Tensor, *theta: Tensor) -> Tensor:
-        count = len(block.shapes(np.shape(x)))
-        result = block(np.copy(x), *theta[:count])
-        x = np.reshape(x, (*np.shape(result)[:-1], -1)) if np.ndim(result) else x
-        return result + (x @ theta[count].T if theta[count:] else x)
-
-    return Block(add_shortcut, shapes)
+    return Block(attend, shapes)

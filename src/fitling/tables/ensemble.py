@@ -18,8 +18,9 @@ from fitling.graph.traced import Tensor
 from fitling.losses.loss import Loss, cross_entropy_loss, mse_loss
 from fitling.losses.problem import DataProblem
 from fitling.models.activations import softmax
-from fitling.models.blocks import Block, stack
+from fitling.models.blocks import Block
 from fitling.models.model import Recipe
+from fitling.models.networks import stack
 from fitling.models.predictor import Predictor
 from fitling.solve.path import solve
 from fitling.solve.request import Request, Stream, Tuning

@@ -11,7 +11,8 @@ from fitling.data.standardize import Standardizer
 from fitling.graph.node import Array, Shape
 from fitling.graph.traced import Tensor
 from fitling.models.activations import relu
-from fitling.models.blocks import Block, dense, dropout, lookup, stack
+from fitling.models.blocks import Block, dense, dropout, lookup
+from fitling.models.networks import stack
 
 _CLIP = 3.0
 _MOST_RAMPS, _RAMPS_IN_ALL = 128, 2048

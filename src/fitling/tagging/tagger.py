@@ -24,8 +24,9 @@ from fitling.graph.node import FLOAT32, FLOAT64, Array, Node, placeholder
 from fitling.graph.traced import Tensor, Traced
 from fitling.losses import crf
 from fitling.losses.problem import DataProblem
-from fitling.models.blocks import Block, dense, lookup, stack
+from fitling.models.blocks import Block, dense, lookup
 from fitling.models.model import Recipe
+from fitling.models.networks import stack
 from fitling.models.predictor import Predictor
 from fitling.models.signals import padded_beyond
 from fitling.report.progress import progress_bar
