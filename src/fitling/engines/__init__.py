@@ -11,6 +11,7 @@ from fitling.engines.cores import usable_cores
 from fitling.engines.loop import Batches, Loop, Runner
 from fitling.engines.numpy_engine import NumpyRunner
 from fitling.errors import FitlingError, check_count, require, suggest
+from fitling.graph.views import window
 
 _ENGINES = ("auto", "native", "numpy", "jax")
 
@@ -19,6 +20,7 @@ _NUMPY_PER_NODE = 1.3e-6
 _NUMPY_PER_UPDATE = 12e-6
 _NUMPY_PER_OPERATION = 0.25e-9
 _NUMPY_PER_MULTIPLY_ADD = 0.015e-9
+_NUMPY_PER_COPY = 3e-9
 _COMPILING = 0.05
 _COMPILING_PER_NODE = 0.5e-3
 
@@ -89,4 +91,7 @@ def compiling_pays(loop: Loop, batch_rows: int, updates: int) -> bool:
     for (per_example, is_product), work in loop.work_by_kind.items():
         rate = _NUMPY_PER_MULTIPLY_ADD if is_product else _NUMPY_PER_OPERATION
         seconds += rate * work * (batch_rows if per_example else 1)
+    # Before NumPy can multiply windows, it must copy each one out.
+    copied = sum(n.size for n in loop.nodes if n.op is window and n.per_example)
+    seconds += _NUMPY_PER_COPY * copied * batch_rows
     return seconds * updates > _COMPILING + _COMPILING_PER_NODE * len(loop.nodes)

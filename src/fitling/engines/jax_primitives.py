@@ -65,6 +65,7 @@ class Lowering:
         return {
             contract: _contract,
             views.assemble: _assemble,
+            views.overlap_add: _overlap_add,
             take: self._take,
             scatter_add: self._scatter_add,
             scan: self._scan,
@@ -159,6 +160,16 @@ def _contract(node: Node) -> Function:
         return product if node.per_example else product[None]
 
     return multiply
+
+
+def _overlap_add(node: Node) -> Function:
+    width, axis = node.inputs[0].shape[-1], node.attrs[0]
+
+    def moved(runs: Any, k: int) -> Any:
+        margins = [(k, width - 1 - k) if a == axis else (0, 0) for a in range(-1, node.ndim)]
+        return jnp.pad(runs[..., k], margins)
+
+    return lambda runs: sum(moved(runs, k) for k in range(width))
 
 
 def _assemble(node: Node) -> Function:

@@ -65,7 +65,7 @@ def pull_back(
 def _pull_back_scan(
     loop: Node, cotangents: Mapping[int, Node], varying: set[Node], sum_examples: bool
 ) -> list[tuple[Node, Node]]:
-    """A scan the other way, which computes each step again from the values carried into it."""
+    """A scan the other way. It computes again whatever was not kept of each step."""
     body, reverse = loop.attrs
     value = dict(zip(body.placeholders, loop.inputs, strict=True))
     sliced, captured = (
@@ -85,7 +85,10 @@ def _pull_back_scan(
         stand_ins = value | dict(zip(own, slices, strict=False))
         results = substitute(body.results, stand_ins)
         seeds: dict[Node, list[Node]] = defaultdict(list)
-        for k, seed in (*enumerate(carried[:count]), *zip(seeded, slices[len(own) :], strict=True)):
+        for k, seed in (
+            *enumerate(carried[:count]),
+            *zip(seeded, slices[len(own) :], strict=False),
+        ):
             seeds[results[k]].append(seed)
         wanted = [*body.carried, *sliced, *gathered, *totalled]
         found = pull_back(
@@ -93,7 +96,10 @@ def _pull_back_scan(
             [stand_ins[n] for n in wanted],
             sum_examples=bool(totalled),
         )
-        slope = dict(zip(wanted, found, strict=True))
+        kept = zip(
+            results[len(body.outputs) + count :], slices[len(own) + len(seeded) :], strict=True
+        )
+        slope = dict(zip(wanted, substitute(found, dict(kept)), strict=True))
         terms[:] = [(name, term) for name in totalled for term in _terms(slope[name])]
         added = [
             ew.add(so_far, slope[name])
@@ -106,8 +112,9 @@ def _pull_back_scan(
         )
 
     starts = [cotangents.get(k) or zeros_like(name) for k, name in enumerate(body.carried)]
-    history = [scan_result(loop, len(body.outputs) + k) for k in range(count)]
-    arrays = [*history, *(value[name] for name in body.sliced), *(cotangents[k] for k in seeded)]
+    history = [scan_result(loop, k) for k in range(len(body.outputs), len(body.results))]
+    arrays = [*history[:count], *(value[name] for name in body.sliced)]
+    arrays += [*(cotangents[k] for k in seeded), *history[count:]]
     results = scanned(step, [*starts, *map(zeros_like, gathered)], arrays, not reverse)
     names = [*body.carried, *gathered, *sliced]
     sums = dict(zip({term: None for _, term in terms}, results[len(names) :], strict=True))

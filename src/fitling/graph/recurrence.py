@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -21,12 +22,15 @@ from fitling.graph.node import (
     placeholder,
     substitute,
 )
+from fitling.graph.reductions import contract
+from fitling.graph.transcendental import is_costly
 from fitling.graph.views import broadcast, spread
 
 Nodes = tuple[Node, ...]
 Step = Callable[[Nodes, Nodes], tuple[Sequence[Node], Sequence[Node], Sequence[Node]]]
 """From the carried values and one slice of each array: the new values, the outputs, and totals."""
 
+_KEPT_FOR_EACH_CARRIED = 4
 _depth: ContextVar[int] = ContextVar("depth", default=0)
 
 
@@ -50,10 +54,17 @@ class Body:
     def outputs(self) -> Nodes:
         return self.new_carried + self.stacked + self.summed
 
+    @functools.cached_property
+    def kept(self) -> Nodes:
+        """Values that a gradient had better read again than compute again, if they are small."""
+        most = _KEPT_FOR_EACH_CARRIED * sum(node.size for node in self.carried)
+        inner = [node for node in in_order(self.outputs) if node not in self.summed]
+        return tuple(n for n in inner if (is_costly(n) or n.op is contract) and n.size <= most)
+
     @property
     def results(self) -> Nodes:
-        """What a scan gives: last values, stacks, sums, and what was carried into each step."""
-        return self.outputs + self.carried
+        """Last values, stacks and sums; then, stacked, what was carried in and what is kept."""
+        return self.outputs + self.carried + self.kept
 
     def is_stack(self, result: int) -> bool:
         first = len(self.carried)
@@ -109,7 +120,7 @@ class _Scan(Primitive):
     def numpy(self, node: Node) -> Callable[..., Any]:
         (body, reverse), count = node.attrs, self.steps(node)
         step, carried, sliced = (
-            Interpreter(body.placeholders, body.outputs),
+            Interpreter(body.placeholders, body.results),
             len(body.carried),
             len(body.sliced),
         )
@@ -125,7 +136,7 @@ class _Scan(Primitive):
             ]
             for t in reversed(range(count)) if reverse else range(count):
                 slices = [array[:, t] for array in inputs[carried : carried + sliced]]
-                made = [*step([*current, *slices, *inputs[carried + sliced :]], examples), *current]
+                made = step([*current, *slices, *inputs[carried + sliced :]], examples)
                 for k in range(carried, len(made)):
                     if body.is_stack(k):
                         results[k][:, t] = made[k]
@@ -201,8 +212,13 @@ def scanned(
     captured = names("captured", outside)
     closed = tuple(substitute(outputs, dict(zip(outside, captured, strict=True))))
     first, second = len(carried), len(carried) + len(stacked)
-    body = Body(carried, sliced, captured, closed[:first], closed[first:second], closed[second:])
-    loop = scan(*starts, *arrays, *outside, body=body, reverse=reverse)
+    # An array that no step reads need not be stored. One stays, to count the steps.
+    read = {n: a for n, a in zip(sliced, arrays, strict=True) if n in needed} or {
+        sliced[0]: arrays[0]
+    }
+    parts = closed[:first], closed[first:second], closed[second:]
+    body = Body(carried, tuple(read), captured, *parts)
+    loop = scan(*starts, *read.values(), *outside, body=body, reverse=reverse)
     return [scan_result(loop, position) for position in range(len(outputs))]
 
 

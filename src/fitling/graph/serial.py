@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copyreg
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -46,7 +47,7 @@ def to_record(outputs: Sequence[Node]) -> dict[str, Any]:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Body):
-        parts = vars(value).values()
+        parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
         return {
             "counts": list(map(len, parts)),
             "graph": to_record([n for part in parts for n in part]),

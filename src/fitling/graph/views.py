@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -31,6 +33,16 @@ def region_strides(region: Region, strides: Shape) -> tuple[int, Shape]:
     pairs = list(zip(region, strides, strict=True))
     offset = sum(start * stride for (start, _, _), stride in pairs)
     return offset, tuple(step * stride for (_, step, _), stride in pairs)
+
+
+def margins_of(region: Region, shape: Shape) -> list[Region]:
+    """The parts of an array that lie around a region with no gaps in it."""
+    return [
+        (*region[:axis], (first, 1, end - first), *whole(shape[axis + 1 :]))
+        for axis, (start, _, count) in enumerate(region)
+        for first, end in ((0, start), (start + count, shape[axis]))
+        if first < end
+    ]
 
 
 def as_slices(region: Region) -> tuple[slice, ...]:
@@ -83,10 +95,21 @@ class _Reshape(View):
         return reshape(cotangent, node.inputs[0].shape)
 
     def restride(self, node: Node, strides: Shape) -> tuple[int, Shape]:
-        """Holds only where axes of length 1 are all that comes or goes."""
+        """Holds only for a reshape that `splits`."""
         lengths = node.inputs[0].shape
-        kept = iter(stride for stride, n in zip(strides, lengths, strict=True) if n != 1)
-        return 0, tuple(next(kept) if length != 1 else 0 for length in node.shape)
+        old = iter((n, stride) for n, stride in zip(lengths, strides, strict=True) if n != 1)
+        new, left, stride = [], 1, 0
+        for length in node.shape:
+            if length > 1 == left:
+                left, stride = next(old)
+            left //= length
+            new.append(left * stride * (length > 1))
+        return 0, tuple(new)
+
+    def splits(self, node: Node) -> bool:
+        """Whether it joins no axes, so that any strides can be kept."""
+        old, new = (itertools.accumulate(n.shape, operator.mul) for n in (node.inputs[0], node))
+        return set(old) <= {1, *new}
 
 
 class _Transpose(View):
@@ -176,16 +199,37 @@ class _Window(View):
         return lambda x: np.lib.stride_tricks.sliding_window_view(x, width, axis + 1)
 
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
-        (axis, width), shape = node.attrs, node.shape[:-1]
-        pieces = [reshape(cut(cotangent, (*whole(shape), (k, 1, 1))), shape) for k in range(width)]
-        regions = tuple(
-            (*whole(shape[:axis]), (k, 1, shape[axis]), *whole(shape[axis + 1 :]))
-            for k in range(width)
-        )
-        return assemble(*pieces, shape=node.inputs[0].shape, regions=regions)
+        return overlap_add(cotangent, node.attrs[0])
 
     def restride(self, node: Node, strides: Shape) -> tuple[int, Shape]:
         return 0, (*strides, strides[node.attrs[0]])
+
+
+class _OverlapAdd(Primitive):
+    """The reverse of `window`: each element is the sum of its places in all the runs."""
+
+    attributes = ("axis",)
+
+    def __call__(self, runs: Node, axis: int) -> Node:
+        if not 0 <= axis < runs.ndim - 1 or runs.dtype.kind != "f":
+            raise FitlingError(f"The shape {runs.shape} holds no windows along axis {axis}.")
+        *shape, width = runs.shape
+        shape[axis] += width - 1
+        return self.node((runs,), (axis,), tuple(shape), runs.dtype)
+
+    def numpy(self, node: Node) -> Callable[..., Array]:
+        shape, axis = node.shape, node.attrs[0] + 1
+
+        def add_up(runs: Array) -> Array:
+            result = np.zeros((len(runs), *shape), runs.dtype)
+            for k in range(runs.shape[-1]):
+                result[(slice(None),) * axis + (slice(k, k + runs.shape[axis]),)] += runs[..., k]
+            return result
+
+        return add_up
+
+    def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
+        return window(cotangent, node.attrs[0], node.inputs[0].shape[-1])
 
 
 class _Detach(View):
@@ -227,6 +271,10 @@ class _Assemble(Primitive):
             return pieces[0]
         return self.node(pieces, (shape, regions), shape, pieces[0].dtype)
 
+    def pads(self, node: Node) -> bool:
+        """Whether it only puts zeros around one piece."""
+        return len(node.inputs) == 1 and all(step == 1 for _, step, _ in node.attrs[1][0])
+
     def joined_along(self, node: Node) -> int | None:
         """The axis along which the pieces follow each other, if they so fill the array exactly."""
         if sum(piece.size for piece in node.inputs) == node.size:
@@ -262,6 +310,7 @@ transpose = _Transpose("transpose")
 cut = _Cut("cut")
 broadcast = _Broadcast("broadcast")
 window = _Window("window")
+overlap_add = _OverlapAdd("overlap_add")
 detach = _Detach("hold")
 spread = _Spread("spread")
 assemble = _Assemble("assemble")

@@ -39,7 +39,7 @@ class Group:
 def is_alias(node: Node) -> bool:
     """Whether the node is its input's memory under other strides. Some reshapes need a copy."""
     if node.op is reshape:
-        return squeezed(node.shape) == squeezed(node.inputs[0].shape)
+        return reshape.splits(node)
     return isinstance(node.op, View)
 
 
@@ -52,7 +52,7 @@ def owner(node: Node) -> Node:
 
 def plain(node: Node) -> Node:
     """The node without those views that leave every element where it is."""
-    while node.op in (reshape, detach) and is_alias(node):
+    while node.op in (reshape, detach) and domain_of(node) == domain_of(node.inputs[0]):
         node = node.inputs[0]
     return node
 

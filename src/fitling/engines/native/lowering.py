@@ -10,12 +10,23 @@ from fitling.engines.native.arithmetic import argument
 from fitling.engines.native.fusion import Group, domain_of, fuse, is_alias, owner, plain
 from fitling.engines.native.kernels import LIVE
 from fitling.engines.native.memory import Access, Space, allocate, dense_strides
-from fitling.engines.native.steps import LONG_TILE, Reduction, Repeat, Step, Steps
+from fitling.engines.native.steps import LONG_TILE, Reduction, Repeat, Step, Steps, never
 from fitling.graph.lookup import scatter_add, take
-from fitling.graph.node import BOOL, Node, Shape, constant, in_order, number_in
+from fitling.graph.node import Node, Shape, constant, in_order, number_in
 from fitling.graph.recurrence import scan, scan_result
 from fitling.graph.reductions import contract, reduce, total
-from fitling.graph.views import View, assemble, region_strides, reshape, spread
+from fitling.graph.views import (
+    Region,
+    View,
+    assemble,
+    margins_of,
+    overlap_add,
+    region_shape,
+    region_strides,
+    reshape,
+    spread,
+    transpose,
+)
 
 Changes = Sequence[tuple[Node, Node]]
 
@@ -59,6 +70,12 @@ class Lowering:
     def begin_stage(self, nodes: Sequence[Node], merges_totals: bool = False) -> list[Group]:
         groups = fuse(nodes, merges_totals)
         self.fused = {node for group in groups if group.domain for node in group.nodes}
+        # What is to be padded is made in its place, and all its readers find it there.
+        for node in nodes:
+            if node.op is assemble and node.per_example and assemble.pads(node):
+                piece = node.inputs[0]
+                if piece in self.fused and piece not in self.places:
+                    self.places[piece] = _within(self.place(node), node.attrs[1][0])
         return groups
 
     def lower(self, groups: Sequence[Group]) -> list[Step | Repeat]:
@@ -104,6 +121,8 @@ class Lowering:
 
     def deliver(self, node: Node, destination: Access, per_example: bool = False) -> list[Step]:
         """Has the value stored at the destination: as it is made if possible, or else by a copy."""
+        if self.places.get(node) == destination:
+            return []
         if plain(node) in self.fused and per_example <= node.per_example:
             self.deliveries[plain(node)].append(_without_ones(destination, node.shape))
             return []
@@ -114,6 +133,8 @@ class Lowering:
     def _fused(self, group: Group) -> list[Step]:
         assert group.domain
         (shape, per_example), anchor = group.domain, group.anchor
+        if not any(node in self.places or node in self.deliveries for node in group.nodes):
+            return []
         inputs: dict[Access, Node] = {}
         scalars = {anchor: argument(0, anchor.dtype)} if anchor else {}
 
@@ -158,7 +179,9 @@ class Lowering:
         for source, own in zip(node.inputs, labels, strict=True):
             lengths.update(zip(own, source.shape, strict=True))
             strides.append(dict(zip((*own, -1), self.place(source).strides, strict=False)))
-        summed = {label: length for label, length in lengths.items() if label not in result}
+        # Walked in the order of memory, neighbouring axes merge into one long loop.
+        walk = sorted(lengths, key=lambda label: -max(own.get(label, 0) for own in strides))
+        summed = {label: lengths[label] for label in walk if label not in result}
         if node in self.running_totals:
             summed[-1] = LIVE
         order = (*result, *(-1,) * node.per_example, *summed)
@@ -173,6 +196,8 @@ class Lowering:
         if node.op in (scan, scan_result):
             return self._scan(node) if node.op is scan else []
         is_total = node in self.running_totals
+        if not is_total and node not in self.places:
+            return []
         output = self.running_totals[node] if is_total else self.place(node)
         if node.op in (contract, total) and is_total:
             return self.steps.total(node.shape, self._reduction(node), output)
@@ -183,6 +208,8 @@ class Lowering:
             return self.deliver(node.inputs[0], output.with_strides(strides))
         if node.op is assemble:
             return self._assemble(node, output)
+        if node.op is overlap_add:
+            return [self.steps.clear(self._lengths(node), output), *self._add_into(node, output)]
         if node.op is take:
             table, index = node.inputs
             return [self._lookup(node, index, table.shape, self.place(table), output)]
@@ -196,8 +223,7 @@ class Lowering:
         (body, reverse), depth = node.attrs, self.depth
         value = dict(zip(body.placeholders, node.inputs, strict=True))
         # Totals are cleared before the outermost scan, so inside it no tile counts as the first.
-        never = allocate(Space.CONSTANTS, (), BOOL, lasts=True, dense=True)
-        inner = Lowering(replace(self.steps, threaded=False, is_first_tile=never), depth + 1)
+        inner = Lowering(replace(self.steps, threaded=False, is_first_tile=never()), depth + 1)
         inner.places |= {name: self.place(value[name]) for name in body.captured}
         inner.places |= {name: self.place(value[name]).sliced(depth) for name in body.sliced}
         first: list[Step | Repeat] = []
@@ -225,19 +251,41 @@ class Lowering:
         return [*first, Repeat(scan.steps(node), reverse, [*early, *middle, *late])]
 
     def _assemble(self, node: Node, output: Access) -> list[Step]:
-        is_mosaic = assemble.joined_along(node) is not None
-        steps = [] if is_mosaic else [self.steps.clear(self._lengths(node), output)]
-        for piece, region in zip(node.inputs, node.attrs[1], strict=True):
-            offset, strides = region_strides(region, output.strides[: node.ndim])
-            there = output.part_of(offset, strides + output.strides[node.ndim :])
-            if is_mosaic:
-                steps += self.deliver(piece, there, node.per_example)
-            else:
-                lengths = piece.shape + self._lengths(node)[node.ndim :]
-                steps.append(
-                    self.steps.add_into(lengths, self._read(piece, node.per_example), there)
-                )
+        lanes, regions = self._lengths(node)[node.ndim :], node.attrs[1]
+        if assemble.joined_along(node) is None and not assemble.pads(node):
+            return [self.steps.clear(self._lengths(node), output), *self._add_into(node, output)]
+        margins = margins_of(regions[0], node.shape) if assemble.pads(node) else []
+        steps = [self.steps.clear(region_shape(r) + lanes, _within(output, r)) for r in margins]
+        for piece, region in zip(node.inputs, regions, strict=True):
+            steps += self.deliver(piece, _within(output, region), node.per_example)
         return steps
+
+    def _add_into(self, node: Node, there: Access, in_windows: bool = False) -> list[Step]:
+        """Adds each term of a sum straight to its place.
+
+        The slopes of a convolution's windows are many times the size of its input. Like this they
+        go there as they are made, and are never stored.
+        """
+        own, lanes = there.strides[: node.ndim], there.strides[node.ndim :]
+        if node.op is overlap_add:
+            runs = there.part_of(0, (*own, own[node.attrs[0]], *lanes))
+            return self._add_term(node.inputs[0], runs, in_windows=True)
+        if node.op is transpose:
+            strides = tuple(own[node.attrs[0].index(axis)] for axis in range(node.ndim))
+            return self._add_term(node.inputs[0], there.part_of(0, strides + lanes), in_windows)
+        if node.op is contract:
+            return [self.steps.add_product(self._lengths(node), self._reduction(node), there)]
+        pieces = zip(node.inputs, node.attrs[1], strict=True)
+        return [s for p, r in pieces for s in self._add_term(p, _within(there, r), in_windows)]
+
+    def _add_term(self, node: Node, there: Access, in_windows: bool) -> list[Step]:
+        is_a_sum = node.op in (overlap_add, assemble, transpose, contract) and node.per_example
+        if in_windows and is_a_sum and node not in self.places:
+            return self._add_into(node, there, in_windows)
+        per_example = len(there.strides) > node.ndim
+        lengths = node.shape + (self.steps.tile,) * per_example
+        add = self.steps.add_windows if in_windows and not per_example else self.steps.add_into
+        return [add(lengths, self._read(node, per_example), there)]
 
     def _lookup(self, node: Node, index: Node, shape: Shape, table: Access, values: Access) -> Step:
         examples = (LIVE,) if node in self.running_totals else self._lengths(node)[node.ndim :]
@@ -256,6 +304,11 @@ class Lowering:
         )
 
 
+def _within(array: Access, region: Region) -> Access:
+    offset, strides = region_strides(region, array.strides[: len(region)])
+    return array.part_of(offset, strides + array.strides[len(region) :])
+
+
 def _without_ones(access: Access, shape: Shape) -> Access:
     """Drops the strides of the shape's axes of length 1."""
     own = tuple(
@@ -267,7 +320,9 @@ def _without_ones(access: Access, shape: Shape) -> Access:
 def _can_overwrite(old: Node, new: Node, groups: Sequence[Group]) -> bool:
     """Whether the new value can replace the old as it is made: nothing needs the old one later."""
     for group in reversed(groups):
-        if group.anchor and any(owner(source) is old for source in group.anchor.inputs):
+        anchor = group.anchor
+        # A sum of windows computes its terms itself, so it reads more than its inputs.
+        if anchor and (anchor.op is overlap_add or old in map(owner, anchor.inputs)):
             break
         readers = [node for node in group.members if not node.op.sums_examples(node)]
         reads = [source for node in readers for source in node.inputs if owner(source) is old]

@@ -21,12 +21,13 @@ from fitling.engines.native.lowering import is_literal
 from fitling.engines.native.memory import Access, Space, power_of_two_from
 from fitling.engines.native.planner import Tiling, plan_for
 from fitling.engines.native.steps import LONG_TILE
-from fitling.graph.node import FLOAT64, Array, Primitive, Shape, constant, in_order
+from fitling.graph.node import FLOAT64, Array, Node, Primitive, Shape, constant, in_order
 from fitling.graph.recurrence import Body
 from fitling.graph.reductions import contract
+from fitling.graph.views import assemble, overlap_add, transpose
 
 _MOST_PROGRAMS = 64
-_MOST_BYTES_IN_A_TILE = 2**27
+_MOST_BYTES_IN_A_TILE = 2**29
 _FAR_BEYOND = 4
 WORK_WORTH_A_THREAD = 220_000
 """A part of a batch with less work than this is over before another core has fetched θ."""
@@ -131,6 +132,16 @@ def parts_for(loop: Loop, batch_rows: int, threads: int) -> int:
     return max(min(threads, (per_example * batch_rows + shared) // WORK_WORTH_A_THREAD), 1)
 
 
+def _bytes_for_an_example(loop: Loop) -> int:
+    """At most. The terms of a sum of windows are never stored."""
+    unstored = set[Node]()
+    for node in reversed(loop.nodes):
+        if node.op is overlap_add or (node in unstored and node.op in (assemble, transpose)):
+            unstored.update(node.inputs)
+    stored = (n for n in loop.nodes if n.per_example and not is_alias(n) and n not in unstored)
+    return sum(node.size * node.dtype.itemsize for node in stored)
+
+
 def tiling_for(loop: Loop, batches: Batches, threads: int) -> Tiling:
     """The tile that wastes fewest lanes on batches of this size. The row count plays no part."""
     target = targets.host()
@@ -138,15 +149,14 @@ def tiling_for(loop: Loop, batches: Batches, threads: int) -> Tiling:
     lanes = target.lanes(min(floats, key=lambda dtype: dtype.itemsize, default=FLOAT64))
     products = [node for node in loop.nodes if node.op is contract and node.per_example]
     usual = max(4 * lanes, 32 if products else 64)
-    matrices = [factor for node in products for factor in node.inputs if not factor.per_example]
-    if any(m.size * m.dtype.itemsize > _FAR_BEYOND * target.cache_bytes for m in matrices):
+    shared = [factor for node in products for factor in node.inputs if not factor.per_example]
+    footprint, far = _bytes_for_an_example(loop), _FAR_BEYOND * target.cache_bytes
+    # A longer tile fetches the weights less often, and a shorter one keeps its own arrays nearer.
+    if any(matrix.size * matrix.dtype.itemsize > far for matrix in shared):
         usual = LONG_TILE
+    elif products and footprint * usual > far:
+        usual = 2 * lanes
     # Where one example takes megabytes, as a very long sequence does, a tile holds only a few.
-    footprint = sum(
-        node.size * node.dtype.itemsize
-        for node in loop.nodes
-        if node.per_example and not is_alias(node)
-    )
     most = max(power_of_two_from(_MOST_BYTES_IN_A_TILE // max(footprint, 1) + 1) // 2, 2)
     rows = batches.size or batches.usual_rows
     if rows is None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from fitling.engines.native.arithmetic import argument
 from fitling.engines.native.kernels import LIVE, Kernel, coalesced
-from fitling.engines.native.kernels.fold import Fold, Gram
+from fitling.engines.native.kernels.fold import LONG_SUM, Fold, Gram, LongFold
 from fitling.engines.native.kernels.lookup import Lookup
 from fitling.engines.native.kernels.nest import Nest
 from fitling.engines.native.kernels.rows import Transfer, Turn
@@ -19,10 +19,10 @@ from fitling.graph.node import BOOL, Node, Shape, constant, in_order
 from fitling.graph.transcendental import is_costly
 
 _ELEMENTS_WORTH_DIVIDING = 4096
-_CHAINS = 4
+_CHAINS, _MOST_SERIES_INTERLEAVED = 4, 8
 LONG_TILE = 128
 """For matrices far larger than the cache, so that each fetch of one serves many examples."""
-_PANELS_IN_THE_CACHE = 5
+_PANELS_IN_THE_CACHE, _BANDS_IN_THE_CACHE = 5, 3
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,16 @@ class Reduction:
         (first, second), (down, across, *rest) = self.factors, self.factors[0].strides
         return not across and second == first.with_strides((0, down, *rest))
 
+    def in_bands(self, band: int, rank: int) -> tuple[int, Reduction]:
+        """How many bands the first summed axis has, and the sum over one, with those as axis 0."""
+        factors = tuple(f.with_strides((band * f.strides[rank], *f.strides)) for f in self.factors)
+        return self.summed[0] // band, Reduction((band, *self.summed[1:]), self.combine, factors)
+
+
+def never() -> Access:
+    """A flag that stays false."""
+    return allocate(Space.CONSTANTS, (), BOOL, lasts=True, dense=True)
+
 
 @dataclass(frozen=True)
 class Steps:
@@ -90,7 +100,7 @@ class Steps:
         divided = self.threaded and is_shared and size >= _ELEMENTS_WORTH_DIVIDING
         unroll = 1 if len(nodes) > 16 or any(map(is_costly, nodes)) else 4
         # A series is one long chain of dependent steps. Wider vectors interleave several chains.
-        is_series = not is_shared and 0 < sum(map(is_costly, nodes)) <= 4
+        is_series = not is_shared and 0 < sum(map(is_costly, nodes)) <= _MOST_SERIES_INTERLEAVED
         while (
             is_series
             and lengths[-1] % (2 * lanes) == 0
@@ -131,6 +141,22 @@ class Steps:
         formula = [add(argument(0, dtype), argument(1, dtype))]
         return self.nest(lengths, formula, [source, destination], [destination])
 
+    def add_windows(self, lengths: Shape, source: Access, destination: Access) -> Step:
+        """For shared windows. They overlap, so one thread adds one place of each at a time."""
+        order = (-1, *range(len(lengths) - 1))
+        alone = replace(self, threaded=False)
+        return alone.add_into(_picked(lengths, order), *_reordered([source, destination], order))
+
+    def add_product(self, lengths: Shape, product: Reduction, destination: Access) -> Step:
+        """Axes along which only the weights move go inside, where their rows merge."""
+        *own, lane = range(len(lengths))
+        examples = [f.strides for f in product.factors if f.strides[lane]]
+        own.sort(key=lambda k: (not any(s[k] for s in examples), -destination.strides[k]))
+        product = replace(product, factors=_reordered(product.factors, own))
+        dtype, arrays = destination.layout.dtype, _reordered([destination], own)
+        formula = [ew.add(argument(0, dtype), argument(1, dtype))]
+        return self.nest(_picked(lengths, [*own, lane]), formula, arrays, arrays, product)
+
     def shared_reduction(self, lengths: Shape, reduction: Reduction, output: Access) -> Step:
         """Vectors run along whichever axis is contiguous, kept or summed."""
         lengths, reduction, (output,) = _tightened(lengths, reduction, [output], rank=1)
@@ -143,10 +169,8 @@ class Steps:
         ):
             return self.nest(lengths, [argument(0, output.layout.dtype)], [], [output], reduction)
         order = [k for k in range(axes.stop) if k != contiguous[-1]] + contiguous[-1:]
-        summed = tuple((*lengths, *reduction.summed)[k] for k in order[len(lengths) :])
-        factors = tuple(
-            f.with_strides(tuple(f.strides[k] for k in order)) for f in reduction.factors
-        )
+        summed = _picked((*lengths, *reduction.summed), order[len(lengths) :])
+        factors = _reordered(reduction.factors, order)
         return self._fold(lengths, Reduction(summed, reduction.combine, factors), [output])
 
     def total(self, lengths: Shape, reduction: Reduction, output: Access) -> list[Step]:
@@ -157,18 +181,43 @@ class Steps:
         if reduction.is_symmetric(lengths) and output.strides[-1] == 1:
             return [self._fold(lengths, reduction, [output, is_first], Gram)]
         moving = [factor for factor in reduction.factors if factor.strides[last]]
-        if (
-            len(reduction.factors) != 2
-            or [factor.strides[-1] for factor in moving] != [1]
-            or not self._turning_pays(lengths, reduction)
+        steps: list[Step] = []
+        band = self._band(lengths, reduction)
+        if turns := (
+            len(reduction.factors) == 2
+            and [factor.strides[-1] for factor in moving] == [1]
+            and self._turning_pays(lengths, reduction)
         ):
-            return [self._fold(lengths, reduction, [output, is_first])]
-        turn, turned = self._turn((*lengths, *reduction.summed[:-1]), last, moving[0])
-        factors = tuple(turned if factor is moving[0] else factor for factor in reduction.factors)
+            turn, turned = self._turn((*lengths, *reduction.summed[:-1]), last, moving[0])
+            factors = tuple(turned if f is moving[0] else f for f in reduction.factors)
+            steps, reduction = [turn], replace(reduction, factors=factors)
+        if band:
+            kept = ew.where(argument(0, BOOL), constant(0, dtype), argument(1, dtype))
+            steps.append(self.nest(lengths, [kept], [is_first, output], [output]))
+            count, reduction = reduction.in_bands(band, len(lengths))
+            lengths, output = (count, *lengths), output.with_strides((0, *output.strides))
+            is_first = never().with_strides((0,) * len(lengths))
+        if not turns:
+            is_long = len(reduction.factors) == 2 and math.prod(reduction.summed[:-1]) >= LONG_SUM
+            kind = LongFold if is_long else Fold
+            return [*steps, self._fold(lengths, reduction, [output, is_first], kind)]
         share, old = argument(0, dtype), argument(2, dtype)
         formula = [ew.where(argument(1, BOOL), share, ew.add(share, old))]
-        product = replace(reduction, factors=factors)
-        return [turn, self.nest(lengths, formula, [is_first, output], [output], product)]
+        return [*steps, self.nest(lengths, formula, [is_first, output], [output], reduction)]
+
+    def _band(self, lengths: Shape, reduction: Reduction) -> int:
+        """How much of the first summed axis stays in the cache, if not all of it does.
+
+        Every block of a product's results reads its factors anew, so those go a band at a time.
+        """
+        if len(reduction.factors) != 2 or len(reduction.summed) < 2:
+            return 0
+        count, strides = reduction.summed[0], [f.strides[len(lengths)] for f in reduction.factors]
+        row_bytes = sum(map(abs, strides)) * reduction.factors[0].layout.dtype.itemsize
+        most = max(self.target.cache_bytes // _BANDS_IN_THE_CACHE // max(row_bytes, 1), 1)
+        band = max(n for n in range(1, min(most, count) + 1) if count % n == 0)
+        is_long = band * math.prod(reduction.summed[1:-1]) >= LONG_SUM
+        return band if band < count and is_long else 0
 
     def _turning_pays(self, lengths: Shape, reduction: Reduction) -> bool:
         """Compares instruction counts: transposing one factor, against folding every result."""
@@ -183,6 +232,13 @@ class Steps:
         dtype = source.layout.dtype
         lanes = min(self.target.lanes(dtype), power_of_two_from(lengths[axis]))
         outer = [k for k in range(len(lengths)) if k != axis and source.strides[k]]
+        unit, own = source.strides[axis], source.strides[: len(lengths)]
+        if unit > 0 and all(stride >= 0 and stride % unit == 0 for stride in own):
+            span = 1 + sum((n - 1) * stride // unit for n, stride in zip(lengths, own, strict=True))
+            if span < math.prod(_picked(lengths, [*outer, axis])):
+                # Windows overlap, so the array that they are taken from is turned instead.
+                step, turned = self._turn((span,), 0, source.with_strides((unit, 1)))
+                return step, turned.part_of(0, (*(s // unit for s in own), turned.strides[-1]))
         shape = (*(lengths[k] for k in outer), self.tile, round_up(lengths[axis], lanes))
         turned = allocate(Space.PART, shape, dtype, lasts=False, dense=False)
         axes = [*outer, axis, len(lengths)]
@@ -224,6 +280,17 @@ class Steps:
         )
         lanes = self.target.lanes(arrays[1].layout.dtype) if arrays[1].strides[-1] == 1 else 1
         return Step(Lookup(lookups, row or (1,), table_shape[0], table_stride, adds, lanes), arrays)
+
+
+def _picked(values: Shape, axes: Sequence[int]) -> Shape:
+    return tuple(values[axis] for axis in axes)
+
+
+def _reordered(arrays: Sequence[Access], order: Sequence[int]) -> tuple[Access, ...]:
+    """With their first axes in this order."""
+    return tuple(
+        a.with_strides(_picked(a.strides, order) + a.strides[len(order) :]) for a in arrays
+    )
 
 
 def _tightened(

@@ -25,6 +25,9 @@ from fitling.engines.native.shuffles import unzipped
 from fitling.graph.node import DType, Shape
 from fitling.graph.reductions import IDENTITIES
 
+LONG_SUM = 8
+"""With this many terms in each lane, putting the results away costs little beside the sum."""
+_PRODUCTS_IN_FLIGHT = 8
 _SIDE_OF_A_SQUARE = 4
 Term = Sequence[tuple[int, int]]
 """What one result multiplies: for each vector, which factor it is from and at what offset."""
@@ -106,23 +109,87 @@ class Fold:
             masked = list(range(len(factors))) if length % lanes else []
             vectors = -(-length // lanes)
 
-        def step(indices: list[Value], *so_far: Value) -> list[Value]:
-            lane = code.times(indices[-1], lanes)
-            left = code.splat_index(code.plus(length, code.times(lane, -1)), lanes)
-            counts = code.icmp_signed("<", lane_numbers(tuple(range(lanes))), left)
-            moved = [factor.moved(summed_axes, [*indices[:-1], lane]) for factor in factors]
+        def add_terms(indices: list[Value], counts: Value, *so_far: Value) -> list[Value]:
+            moved = [factor.moved(summed_axes, indices) for factor in factors]
 
             @functools.cache
             def load(k: int, offset: int) -> Value:
                 vector = moved[k].load(offset, moved[k].layout.strides[-1], lanes)
-                return code.select(counts, vector, identity) if k in masked else vector
+                return code.select(counts, vector, identity) if counts and k in masked else vector
 
             return [
                 accumulate(code, self.combine, dtype, value, *itertools.starmap(load, term))
                 for value, term in zip(so_far, terms, strict=True)
             ]
 
-        return code.loop_nest([*self.summed[:-1], vectors], step, [identity] * len(terms))
+        # Where each lane has a long run of terms, masking their sum is cheaper than masking each.
+        *outer, _ = self.summed
+        run = outer.pop() if is_live and outer and outer[-1] >= LONG_SUM else 0
+
+        def step(indices: list[Value], *so_far: Value) -> list[Value]:
+            *position, lane = *indices[:-1], code.times(indices[-1], lanes)
+            left = code.splat_index(code.plus(length, code.times(lane, -1)), lanes)
+            counts = code.icmp_signed("<", lane_numbers(tuple(range(lanes))), left)
+            if not run:
+                return add_terms([*position, lane], counts, *so_far)
+            sums = code.loop(run, lambda k, *s: add_terms([*position, k, lane], None, *s), so_far)
+            return [code.select(counts, *pair) for pair in zip(sums, so_far, strict=True)]
+
+        return code.loop_nest([*outer, vectors], step, [identity] * len(terms))
+
+
+@dataclass(frozen=True)
+class LongFold(Fold):
+    """For long sums of products, whose time goes into loads rather than into folding.
+
+    A block's rows come from one factor and its columns from the other, so each load is used often.
+    """
+
+    def emit(self, setting: Setting, arrays: Sequence[Cursor]) -> None:
+        code, last = setting.code, len(self.lengths) - 1
+        moving = [a.layout.strides for a in arrays[: self.factors] if a.layout.strides[last]]
+        row_axis = max(range(last), key=lambda k: (not any(s[k] for s in moving), self.lengths[k]))
+        outer = [axis for axis in range(last) if axis != row_axis]
+        height, width = self.lengths[row_axis], self.lengths[last]
+        rows, columns = _register_block(height, width, code.target.registers, self.lanes)
+
+        def block(indices: list[Value], rows: int, columns: int) -> None:
+            *factors, output, is_first = (
+                a.moved([*outer, row_axis, last], indices) for a in arrays
+            )
+            terms = [
+                [
+                    (k, offset_of(f.layout.strides, (row_axis, last), at))
+                    for k, f in enumerate(factors)
+                ]
+                for at in itertools.product(range(rows), range(columns))
+            ]
+            sums = self._sums(setting, factors, terms)
+            stride = output.layout.strides[last] if columns > 1 else 1
+            for row in range(rows):
+                place, own = output.moved([row_axis], [row]), sums[row * columns :][:columns]
+                place.store(self._result(own, place, stride, [is_first]), 0, stride, columns)
+
+        def blocks_at(at: list[Value]) -> None:
+            code.blocks(
+                height,
+                rows,
+                lambda r, n: code.blocks(width, columns, lambda c, m: block([*at, r, c], n, m)),
+            )
+
+        code.loop_nest([self.lengths[axis] for axis in outer], blocks_at)
+
+
+def _register_block(height: int, width: int, registers: int, lanes: int) -> tuple[int, int]:
+    """The rows and columns that cover all the results soonest."""
+
+    def time(block: tuple[int, int]) -> float:
+        rows, columns = block
+        slots = max(rows * columns, _PRODUCTS_IN_FLIGHT) + (rows + columns) / 2
+        return -(-height // rows) * -(-width // columns) * slots
+
+    blocks = itertools.product(range(1, min(height, 12) + 1), range(1, min(width, lanes) + 1))
+    return min((b for b in blocks if math.prod(b) + min(b) < registers), key=time)
 
 
 @dataclass(frozen=True)
