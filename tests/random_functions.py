@@ -42,6 +42,8 @@ ARRAYWISE = [
     lambda a: np.concatenate([a, a[:1] ** 2]),
     lambda a: np.stack([a, -2 * a], axis=-1),
     lambda a: np.pad(a, 1),
+    lambda a: np.pad(np.tanh(a), (2, 0)) + np.tanh(a).max(),
+    lambda a: a.ravel()[: a.size // 2 * 2].reshape(-1, 2).max(axis=1),
     lambda a: a / np.sqrt(1 + np.var(a)),
     lambda a: np.take(a, (a.ravel()[0] > 0) * (len(a) - 1), axis=0),
     lambda a: sum(part * k for k, part in enumerate(a[:4], 1)) / 4,
@@ -70,6 +72,14 @@ def shared_recurrence(a, p):
     return a * fl.scan(lambda c, x: (np.sin(c + x) * p[0], None), p[1], p)[0]
 
 
+def filtered_twice(a, p):
+    def filtered(signal):
+        padded = np.pad(signal, [(1, 1)] + [(0, 0)] * (signal.ndim - 1))
+        return np.tanh(np.lib.stride_tricks.sliding_window_view(padded, 3, axis=0) @ p / 2)
+
+    return fl.scan(lambda c, x: (filtered(c) + x, None), filtered(a), np.stack([a, -a]))[0]
+
+
 def with_parameter(rng, shape):
     """A way to combine a value of this shape with a new parameter, and the parameter's shape."""
     width = int(rng.choice(LENGTHS))
@@ -90,6 +100,7 @@ def with_parameter(rng, shape):
             (lambda a, p: np.einsum("...i,ij,j->...j", a, p, p[0]) / n, (n, width)),
         ]
         choices += [(recurrence, (n, n)), (nested_recurrence, (2,)), (shared_recurrence, (4, n))]
+        choices += [(filtered_twice, (3,))]
     return choices[rng.integers(len(choices))]
 
 

@@ -9,6 +9,7 @@ from fitling.data.examples import lagged
 from fitling.errors import FitlingError
 from fitling.losses.loss import (
     Loss,
+    binary_cross_entropy_loss,
     cross_entropy_loss,
     huber_loss,
     kl_loss,
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from fitling.forecasts.forecaster import Forecaster
     from fitling.graph.scanning import scan
     from fitling.losses.crf import crf, crf_loss
+    from fitling.models.derivative import derivative
     from fitling.models.images import conv2d, max_pool
     from fitling.models.signals import attention, conv1d, gru, lstm, signal_mean
     from fitling.saved.export import export
@@ -64,6 +66,7 @@ __all__ = [
     "accuracy",
     "adam",
     "attention",
+    "binary_cross_entropy_loss",
     "conv1d",
     "conv2d",
     "cosine_decay",
@@ -72,6 +75,7 @@ __all__ = [
     "cross_entropy_loss",
     "curve_fit",
     "dense",
+    "derivative",
     "dropout",
     "embedding",
     "exponential_decay",
@@ -125,6 +129,7 @@ _LAZY = {
     "crf_loss": "losses.crf",
     "scan": "graph.scanning",
     "conv1d": "models.signals",
+    "derivative": "models.derivative",
     "attention": "models.signals",
     "gru": "models.signals",
     "lstm": "models.signals",

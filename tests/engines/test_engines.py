@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from random_functions import random_function
 
+import fitling as fl
 from fitling.engines import Hardware
 from fitling.engines.loop import BATCH_ROWS, Batches, Loop, Task
 from fitling.engines.native import jit, program, target
@@ -69,6 +70,29 @@ def test_native_engine_matches_numpy_engine(seed, vector_width, request, monkeyp
     check_against_numpy_engine(
         "native", seed, np.random.default_rng(list(request.node.name.encode()))
     )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_convolutions_in_bands_match_the_numpy_engine(seed, vector_width, request, monkeypatch):
+    small = dataclasses.replace(target.host(), cache_bytes=2**15)
+    monkeypatch.setattr(target, "host", lambda: small)
+    rng = np.random.default_rng(list(request.node.name.encode()))
+    shape = (*rng.integers(9, 15, 2).tolist(), int(rng.choice([1, 3, 8])))
+
+    def conv(padding, stride):
+        size, filters = tuple(rng.integers(1, 5, 2).tolist()), int(rng.choice([2, 7, 16]))
+        return fl.conv2d(filters, size, np.tanh, stride, padding)
+
+    last = conv("valid", (1, 1 + seed % 3))
+    network = fl.stack(conv("same", 1), fl.residual(conv("same", 1)), last, fl.max_pool(2))
+    theta = [rng.normal(size=s) / 6 for s in network.shapes(shape).values()]
+    loop = descent_loop(network, shape, theta, np.float64, rate=1e-3)
+    x, batches = rng.normal(size=(37, *shape)), Batches(int(rng.choice([5, 16, 30])), seed)
+
+    expected, found = (run(e, loop, x, theta, batches, 3)[1] for e in ("numpy", "native"))
+
+    for values, wanted in zip(found, expected, strict=True):
+        np.testing.assert_allclose(values, wanted, atol=1e-11)
 
 
 @pytest.mark.parametrize("seed", range(8))

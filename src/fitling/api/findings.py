@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+import textwrap
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +28,7 @@ from fitling.solve.solution import Status
 if TYPE_CHECKING:
     import pandas
 
-_MOST_ELEMENTS_LISTED = 40
+_MOST_ELEMENTS_LISTED, _LONGEST_NAME = 40, 44
 Parameters = dict[str, float | Array]
 
 
@@ -157,6 +159,8 @@ class Findings:
         if "peaks" in self.about:
             return _peak_table(self.about["peaks"])
         errors = self.stderr if self._uncertainty else {}
+        if "layers" in self.about and not errors and self.size > len(self.params):
+            return _layer_table(self.about["layers"], self.params)
         rows = [["parameter", "value", "std. error"]]
         for name, values in self.params.items():
             if np.size(values) > (_MOST_ELEMENTS_LISTED if errors else 1):
@@ -183,6 +187,17 @@ class Findings:
                 "absolute, Huber, quantile or Poisson loss; `plan` says how this fit was made."
             )
         return self._uncertainty
+
+
+def _layer_table(layers: Sequence[Any], params: Parameters) -> list[list[str]]:
+    rows, unused = [["block", "parameters", "output", "size"]], iter(params.items())
+    for name, shape, count in layers:
+        own = dict(itertools.islice(unused, count))
+        listed = text.listed([f"{key} {np.shape(value)}" for key, value in own.items()], most=3)
+        size = sum(map(np.size, own.values()))
+        short = textwrap.shorten(name, _LONGEST_NAME, placeholder=" ...")
+        rows.append([short, listed, str(tuple(shape)), f"{size:,}" * bool(size)])
+    return [*rows, ["in all", "", "", f"{sum(map(np.size, params.values())):,}"]]
 
 
 def _peak_table(columns: Mapping[str, Array]) -> list[list[str]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -28,22 +28,26 @@ from fitling.engines import Hardware
 from fitling.engines.spreading import is_in_a_job
 from fitling.errors import FitlingError
 from fitling.files.atomic import PathLike
+from fitling.files.records import Record
 from fitling.graph.node import FLOAT32, FLOAT64, Array, constant
 from fitling.graph.traced import Tensor
 from fitling.losses.criterion import Criterion
 from fitling.losses.loss import mse_loss
 from fitling.losses.objective import Objective, problem_of
+from fitling.losses.penalty import check_penalty, with_penalty
 from fitling.losses.problem import Problem
+from fitling.models.blocks import Block
 from fitling.models.faithful import check_faithful
 from fitling.models.model import Model, ModelLike, Recipe
 from fitling.models.parameters import Start, Theta, plain_value, positional
 from fitling.models.predictor import Predictor
 from fitling.models.readings import Readings
 from fitling.report.progress import progress_bar
-from fitling.solve.optimizers import AnyOptimizer
+from fitling.solve.optimizers import AnyOptimizer, LevenbergMarquardt
 from fitling.solve.path import solve
-from fitling.solve.request import Request
+from fitling.solve.request import Metric, Request
 from fitling.solve.runtime import Runtime
+from fitling.solve.solution import Solution
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -66,6 +70,9 @@ def fit(
     updates: int | None = None,
     batch_size: int | None = None,
     validation: float | tuple[ArrayLike, ...] | None = None,
+    penalty: Callable[..., Tensor] | None = None,
+    metrics: Sequence[Metric] = (),
+    callback: Callable[[Fit], Any] | None = None,
     seed: int = 0,
     engine: str = "auto",
     threads: int | None = None,
@@ -93,6 +100,12 @@ def fit(
         By name, as in `{"k": (0, np.inf)}` and `{"c": 0}`.
     validation : float or (x, y), optional
         A share of the rows, or other rows. A descent returns the θ that does best on them.
+    penalty : function, optional
+        `penalty(*theta)` gives a number, which is added to the loss.
+    metrics : list, optional
+        Functions `f(outputs, y)`, such as `accuracy`, or losses, for the history.
+    callback : function, optional
+        After each epoch it is given the fit so far. If it returns True, the fit stops.
     seed, engine, threads, progress, checkpoint, client : optional
         How it runs: see docs/scale.md.
 
@@ -111,12 +124,14 @@ def fit(
     recipe = Recipe.bare(model, x, theta, constraints.names)
     runtime = runtime_for(recipe, engine, threads, client, seed)
     request = Request(optimizer, epochs, updates, batch_size, checkpoint)
+    request = replace(request, metrics=() if metrics is None else metrics, callback=callback)
     request = replace(request, absolute_sigma=absolute_sigma, is_block=recipe.is_block)
     recipe = recipe.suited_to(x, y, shape_of(y), gives_y(loss))
     # With no optimizer, a block computes in float32 only if that keeps the data's detail.
     may_widen = recipe.dtype == FLOAT32 and optimizer is None
     has_wide_x = may_widen and getattr(x, "dtype", None) != FLOAT32
-    points = Points.of(recipe, x, y, weights, sigma, may_widen)
+    keeps_bytes = recipe.is_block and not isinstance(optimizer, LevenbergMarquardt)
+    points = Points.of(recipe, x, y, weights, sigma, may_widen, keeps_bytes)
     parts = [points]
     if isinstance(validation, tuple | list) and len(validation) in (2, 3):
         check_indexes({f"validation[{k}]": part for k, part in enumerate(validation)})
@@ -124,15 +139,23 @@ def fit(
     elif not isinstance(validation, float | np.floating | None):
         raise FitlingError("validation is a share of the rows, such as 0.2, or a pair (x, y).")
     start = constraints.with_fixed(points.recipe.start(points.example_shape, theta))[0]
+    about = {}
+    if isinstance(block := recipe.function, Block):
+        about["layers"] = [
+            [n, list(shape), k] for n, shape, k in block.layers(points.example_shape)
+        ]
 
     def attempt(traced: Model) -> tuple[Fit, Array]:
         problem = constraints.problem_of(traced, loss, points.data_for(traced), start)
+        problem = problem if penalty is None else with_penalty(problem, penalty)
         held_out = problem.on(parts[1].data_for(traced)) if parts[1:] else None
         if isinstance(validation, float | np.floating):
             problem, held_out = problem.split(float(validation), seed)
         asked = replace(request, validation=held_out)
-        found = _fitted(problem, start, asked, suited(runtime, traced), progress)
+        found = _fitted(problem, start, asked, suited(runtime, traced), progress, about)
         check_loss(problem, values := found.known_predictor().theta)
+        if penalty is not None:
+            check_penalty(problem, penalty, values)
         if has_wide_x:
             found._predictor = Predictor(problem.model.in_float64(), values, runtime.hardware)
         return found, found.vector
@@ -169,7 +192,7 @@ def _minimum_of(
     constraints = Constraints(take("bounds", None), take("fixed", None))
     progress = take("progress", None)
     runtime = Runtime(Hardware(take("engine", "auto"), take("threads", None)), take("seed", 0))
-    if unused := sorted(options.keys() - {"epochs", "updates", "checkpoint"}):
+    if unused := sorted(options.keys() - {"epochs", "updates", "checkpoint", "callback"}):
         raise FitlingError(f"minimize takes no {unused[0]} for a function that has no data.")
     function = positional(function, [*constraints.names, *(theta if type(theta) is dict else ())])
     whole, start = problem_of(function, theta, constraints.fixed)
@@ -178,7 +201,7 @@ def _minimum_of(
     problem = whole.substituted({nodes[name]: constant(v, FLOAT64) for name, v in fixed.items()})
     problem = replace(problem, parameters=tuple(nodes[name] for name in start if name not in fixed))
     request = Request(optimizer, **options)
-    found = _fitted(constraints.bounded(problem, start), start, request, runtime, progress)
+    found = _fitted(constraints.bounded(problem, start), start, request, runtime, progress, {})
     values = {name: np.asarray((found.params | fixed)[name]) for name in start}
     found.params, found.fixed = {name: plain_value(v) for name, v in values.items()}, list(fixed)
     check_faithful(function, whole.term, {nodes[name]: value for name, value in values.items()})
@@ -186,10 +209,25 @@ def _minimum_of(
 
 
 def _fitted(
-    problem: Problem, start: Start, request: Request, runtime: Runtime, progress: bool | None
+    problem: Problem,
+    start: Start,
+    request: Request,
+    runtime: Runtime,
+    progress: bool | None,
+    about: Record,
 ) -> Fit:
+    def fit_of(solution: Solution) -> Fit:
+        return replace(Fit.of(problem, solution, runtime.hardware), about=dict(about))
+
+    if callback := request.callback:
+        # Only True stops it, since a lambda returns whatever its last call did.
+        request = replace(request, callback=lambda so_far: _is_true(callback(fit_of(so_far))))
     with progress_bar(progress) as show:
         given = given_values(problem, start)
         solution = solve(problem, given, request, replace(runtime, progress=show))
     # A search, or a forecaster, has no way to hand on a θ that is only the one reached so far.
-    return Fit.of(problem, solution.finished() if is_in_a_job() else solution, runtime.hardware)
+    return fit_of(solution.finished() if is_in_a_job() else solution)
+
+
+def _is_true(answer: object) -> bool:
+    return isinstance(answer, bool | np.bool_) and bool(answer)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fitling.data.examples import Table, as_numbers, in_row, mask_of
+from fitling.data.examples import Table, as_numbers, holds_bytes, in_row, mask_of
 from fitling.data.form import shape_of
 from fitling.data.rows import Data
 from fitling.data.standardize import needs_float64
@@ -35,8 +35,16 @@ class Points:
 
     @classmethod
     def of(
-        cls, recipe: Recipe, x: Table, y: Table, weights: Table, sigma: Table, may_widen: bool
+        cls,
+        recipe: Recipe,
+        x: Table,
+        y: Table,
+        weights: Table,
+        sigma: Table,
+        may_widen: bool,
+        keeps_bytes: bool = False,
     ) -> Points:
+        x = recipe.form.joined(x)
         targets = [recipe.form.y_rows(values) for values in (y, weights, sigma)]
         rows, inputs = shape_of(targets[0])[:1], None
         try:
@@ -44,7 +52,8 @@ class Points:
             inputs = read.inputs_in(x)
             if may_widen and (needs_float64(targets[0], "y") or needs_float64(inputs, "x")):
                 read = replace(read, dtype=FLOAT64)
-            return cls(read, x, inputs, targets, Data.of(read.dtype, inputs, *targets))
+            data = Data.of(read.dtype, inputs, *targets, keeps_bytes=keeps_bytes)  # type: ignore[misc]
+            return cls(read, x, inputs, targets, data)
         except FitlingError as refusal:
             if not (recipe.is_function and rows) or _are_rows(inputs, rows):
                 raise
@@ -54,9 +63,10 @@ class Points:
     def others(self, x: Table, y: Table, weights: Table = None) -> Points:
         """Read in the same way, and numbered after these."""
         targets = [self.recipe.form.y_rows(values) for values in (y, weights, None)]
+        x = self.recipe.form.joined(x)
         inputs = None if self.inputs is None else self.recipe.inputs_in(x)
         rows = np.arange(len(targets[0])) if inputs is None else inputs
-        data = Data.of(self.recipe.dtype, rows, *targets)
+        data = Data.of(self.recipe.dtype, rows, *targets, keeps_bytes=holds_bytes(self.data.x))  # type: ignore[misc]
         return replace(self, x=x, inputs=inputs, targets=targets, data=data, first=self.count)
 
     @property

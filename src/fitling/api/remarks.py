@@ -10,11 +10,12 @@ from fitling.graph.node import Array
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import DataProblem, Problem
 from fitling.models.readings import CHOSEN
-from fitling.report.text import counted, listed, to_its_error
+from fitling.report.text import counted, listed, named_figures, to_its_error
 from fitling.solve.misfit import Misfit
 from fitling.solve.plan import UNUSED, Method
-from fitling.solve.solution import Solution, Status
+from fitling.solve.solution import Solution, Status, history_of
 
+_FEW_UPDATES = 100
 ENDINGS = {
     Status.CONVERGED: "Converged{}.",
     Status.UNDETERMINED: "Converged{}.",
@@ -30,6 +31,8 @@ ENDINGS = {
         "Give a closer start, or try another seed."
     ),
     Status.INTERRUPTED: "Interrupted{}. This is the θ reached so far.",
+    Status.STOPPED: "Stopped by the callback{}.",
+    Status.RUNNING: "Still running{}.",
     Status.NOT_FINITE: "The model is not finite on these points.",
     Status.TOO_FEW_POINTS: "There are fewer points than parameters.",
     Status.NO_POINTS: "There are no points.",
@@ -62,12 +65,22 @@ def _of_the_run(solution: Solution) -> Iterator[str]:
         updates = counted(int(history["update"].max(initial=0)), "update")
         length = f"{updates} of gradient descent, in {counted(epochs, 'epoch')}"
     yield ENDINGS[solution.status].format(f" after {length}")
+    is_short = plan.method is Method.DESCENT and plan.request.epochs and epochs < _FEW_UPDATES
+    if is_short and not plan.batch_size and solution.status is Status.NOT_CONVERGED:
+        yield "With no batch_size, an epoch is one update on all the rows. Try batch_size=32."
+    if solution.status is Status.RUNNING:
+        return
     if solution.kept_the_start:
         yield "Training in batches did no better than its start, which was kept."
     elif not np.isnan(checks).all() and plan.method is Method.DESCENT:
         yield f"Kept epoch {np.nanargmin(checks) + 1:,}, the best on validation."
     elif not np.isnan(checks).all():
         yield f"The validation loss is {checks[-1]:.4g}."
+    measured = [name for name in history if name not in history_of([])]
+    if measured and epochs and not solution.kept_the_start:
+        is_kept = plan.method is Method.DESCENT and not np.isnan(checks).all()
+        at = np.nanargmin(checks) if is_kept else -1
+        yield f"Metrics: {named_figures({name: history[name][at] for name in measured})}."
     if solution.left_the_start:
         yield "The given start led to a poor fit, so Fitling searched for another."
 

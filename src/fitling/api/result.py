@@ -75,7 +75,7 @@ class Fit(Findings):
             found.loss_name, found._targets = problem.loss.name, problem.loss.targets
             found._predictor = predictor_for(problem.model, theta, hardware)
             some = problem.data[:: -(-len(problem.data) // _MOST_ROWS_DRAWN) | 1]
-            found._sample = replace(problem, data=some.astype(some.x.dtype), spans=None)
+            found._sample = replace(problem, data=some.copy(), spans=None)
         return found
 
     def plot(self, kind: str | None = None, ax: Axes | None = None) -> Axes:
@@ -131,7 +131,9 @@ class Fit(Findings):
         return by_record(Fit, self.to_record(), function and Held(function))
 
     def __repr__(self) -> str:
-        return "\n".join([self.heading(), text.table(self.parameter_table()), self.message])
+        rows = self.parameter_table()
+        table = text.table(rows, left=2 if rows[0][0] == "block" else 1)
+        return "\n".join([self.heading(), table, self.message])
 
     def _repr_html_(self) -> str:
         from fitling.report.page import fragment

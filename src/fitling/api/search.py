@@ -119,7 +119,8 @@ def _tried(attempt: Callable[..., Fit | float], settings: dict[str, Any]) -> Tri
 def accuracy(outputs: ArrayLike, y: ArrayLike) -> float:
     """The share of rows whose largest output is the right class. y holds labels, or one-hot rows.
 
-    A single output is the logit of class 1 or, if all lie from 0 to 1, its probability.
+    A single output is the logit of class 1 or, if all lie from 0 to 1, its probability. Where rows
+    of y have several 1s, each output is read so, and this is the share of cells that are right.
 
     Examples
     --------
@@ -128,9 +129,10 @@ def accuracy(outputs: ArrayLike, y: ArrayLike) -> float:
     """
     check_indexes({"outputs": outputs, "y": y})
     outputs, y = np.asarray(outputs), np.asarray(y)
-    if not squeezed(outputs.shape[1:]):
+    has_several_labels = y.ndim > 1 and y.shape == outputs.shape and (y.sum(axis=-1) > 1.5).any()
+    if has_several_labels or not squeezed(outputs.shape[1:]):
         are_chances = outputs.size and outputs.min() >= 0 and outputs.max() <= 1
-        found = outputs.ravel() > (0.5 if are_chances else 0)
+        found = outputs > (0.5 if are_chances else 0)
     else:
         found, y = outputs.argmax(axis=-1), y.argmax(axis=-1) if y.shape == outputs.shape else y
     if squeezed(found.shape) != squeezed(y.shape) or not y.size:

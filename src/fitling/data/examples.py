@@ -10,7 +10,7 @@ import numpy as np
 
 from fitling.errors import FitlingError, check_count
 from fitling.files.names import check_distinct
-from fitling.graph.node import FLOAT64, Array, DType
+from fitling.graph.node import BYTE, FLOAT64, Array, DType
 
 Table = Any
 """A pandas, Polars or Arrow frame, a dict of columns, or an array with a row for each example."""
@@ -44,6 +44,11 @@ def as_numbers(values: Table, what: str, dtype: DType = FLOAT64) -> Array:
         f"{what} must be real numbers, in rows of equal length, but {cause}. For tables with text, "
         "dates or gaps, use fl.Regressor or fl.Classifier."
     )
+
+
+def holds_bytes(values: Table) -> bool:
+    """As images do. They would take four times the memory as floats."""
+    return type(values) in (np.ndarray, np.memmap) and values.dtype == BYTE
 
 
 def is_all_finite(array: Array) -> bool:

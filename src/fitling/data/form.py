@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from fitling.data.examples import Table, as_numbers, mask_of
+from fitling.data.examples import Table, as_numbers, check_indexes, mask_of
 from fitling.errors import FitlingError
 from fitling.graph.node import Array, Shape
 
@@ -32,6 +33,48 @@ class Form:
     """Whether such a function wants a table or a series as a plain array."""
     takes_integers: bool = False
     """Whether it counts with x, as `range` does, and so fails on floats."""
+    parts: Sequence[Sequence[int]] = ()
+    """If an example is a tuple of arrays, their shapes. A row holds them flat, end to end."""
+    integer_parts: Sequence[int] = ()
+    """The positions of those that came as integers, and so may serve as indices."""
+
+    def with_parts(self, x: Table, rows: int) -> Form:
+        """For a tuple of arrays that each have a row for every example, and are not all columns."""
+        shapes = list(map(shape_of, x)) if type(x) is tuple else []
+        if {shape[:1] for shape in shapes} != {(rows,)} or max(map(len, shapes)) < 2:
+            return self
+        integers = [k for k, part in enumerate(x) if np.asarray(part).dtype.kind in "iu"]
+        parts = tuple(shape[1:] for shape in shapes)
+        return replace(self, columns=0, grid=0, parts=parts, integer_parts=tuple(integers))
+
+    def joined(self, x: Table) -> Table:
+        """A tuple of parts as rows, or as one row if it is one example."""
+        if not (self.parts and isinstance(x, tuple | list)):
+            return x
+        check_indexes({f"x[{k}]": part for k, part in enumerate(x)})
+        given, wanted = list(map(shape_of, x)), list(map(tuple, self.parts))
+        leading = given[0][: len(given[0]) > len(wanted[0])] if x else ()
+        if given != [leading + shape for shape in wanted]:
+            raise FitlingError(
+                f"The model takes a tuple of {len(wanted)} arrays whose examples have the shapes "
+                f"{wanted}, with as many rows in each, but x has the shapes {given}."
+            )
+        arrays = [p if isinstance(p, np.ndarray) else as_numbers(p, "x") for p in x]
+        join = np.ma.concatenate if any(mask_of(p) is not None for p in x) else np.concatenate
+        widths = map(math.prod, wanted)
+        return join([a.reshape(*leading, n) for a, n in zip(arrays, widths, strict=True)], axis=-1)
+
+    def split(self, rows: Any) -> tuple[Any, ...]:
+        """The parts of one row, or of many."""
+        ends = list(itertools.accumulate(map(math.prod, self.parts), initial=0))
+        parts = [
+            rows[..., ends[k] : ends[k + 1]].reshape((*rows.shape[:-1], *shape))[()]
+            for k, shape in enumerate(self.parts)
+        ]
+        for k in self.integer_parts if type(rows) is np.ndarray else ():
+            if np.array_equal(parts[k], np.trunc(parts[k])):
+                parts[k] = parts[k].astype(int)
+        return tuple(parts)
 
     def on(self, x: Table, y_shape: Shape, may_be_columns: bool, prefers: bool = False) -> Form:
         """A tuple of arrays is always columns. Another x is so if it may be, and cannot be rows."""
@@ -47,7 +90,7 @@ class Form:
 
     def x_rows(self, x: Table) -> Table:
         if not self.columns:
-            return x
+            return self.joined(x)
         if shape_of(x)[:1] != (self.columns,):
             raise FitlingError(
                 f"The model takes x as {self.columns} arrays of one shape, as it did in the fit."

@@ -12,13 +12,14 @@ from fitling.data.examples import (
     as_numbers,
     check_indexes,
     first_row_where,
+    holds_bytes,
     in_row,
     is_all_finite,
     mask_of,
 )
 from fitling.engines.loop import MOST_ROWS
 from fitling.errors import FitlingError
-from fitling.graph.node import Array, DType
+from fitling.graph.node import BYTE, Array, DType
 from fitling.graph.views import squeezed
 
 
@@ -39,11 +40,13 @@ class Data:
         y: ArrayLike,
         weights: ArrayLike | None = None,
         sigma: ArrayLike | None = None,
+        keeps_bytes: bool = False,
     ) -> Data:
         """What is masked is left out. Anything else that is not a usable number is refused."""
         given = {"x": x, "y": y, "weights": weights, "sigma": sigma}
         check_indexes(given)
-        arrays = {name: as_numbers(v, name, dtype) for name, v in given.items() if v is not None}
+        own = {"x": BYTE} if keeps_bytes and holds_bytes(x) else {}
+        arrays = {k: as_numbers(v, k, own.get(k, dtype)) for k, v in given.items() if v is not None}
         _check_lengths(arrays)
         masks = {name: m for name, v in given.items() if (m := mask_of(v)) is not None}
         is_kept = leave_out(arrays, masks) if masks else None
@@ -99,6 +102,9 @@ class Data:
     def astype(self, dtype: DType) -> Data:
         """A copy."""
         return Data(**{name: array.astype(dtype) for name, array in self.named.items()})
+
+    def copy(self) -> Data:
+        return Data(**{name: array.copy() for name, array in self.named.items()})
 
     def sample(self, most: int, seed: int = 0) -> Data:
         """All the rows, or this many at random, in their order."""

@@ -31,7 +31,7 @@ def jacobian(output: Node, inputs: Sequence[Node], *beside: Tensor) -> Tensor:
         return np.concatenate([matrix, *(values.reshape(-1, 1) for values in beside)], axis=1)
 
     if output.size > sum(sizes) or _reads_a_computed_table(output, inputs):
-        columns = [_columns(output, inputs, node) for node in inputs]
+        columns = [columns_by(output, inputs, node) for node in inputs]
         return with_columns(np.concatenate(columns, axis=1))
     if output.size == 1:
         return row(Traced(constant(1, output.dtype)), *beside)[None]
@@ -46,7 +46,7 @@ def _reads_a_computed_table(output: Node, inputs: Sequence[Node]) -> bool:
     return any(t in varying and not t.per_example and t.size > size for t in tables)
 
 
-def _columns(output: Node, inputs: Sequence[Node], moved: Node) -> Tensor:
+def columns_by(output: Node, inputs: Sequence[Node], moved: Node) -> Tensor:
     """Those of one input. Each is a pass forwards, through only what that input reaches."""
 
     def column(direction: Tensor) -> Tensor:

@@ -19,6 +19,8 @@ DType = np.dtype[Any]
 Shape = tuple[int, ...]
 
 BOOL: DType = np.dtype(np.bool_)
+BYTE: DType = np.dtype(np.uint8)
+"""Only a column of the data has this type, and only a cast reads it."""
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 FLOAT32: DType = np.dtype(np.float32)

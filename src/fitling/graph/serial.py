@@ -13,6 +13,7 @@ import numpy as np
 from fitling.errors import FitlingError
 from fitling.graph.node import (
     BOOL,
+    BYTE,
     FLOAT32,
     FLOAT64,
     INT32,
@@ -27,7 +28,7 @@ from fitling.graph.node import (
 from fitling.graph.recurrence import Body, scan, scan_result
 from fitling.graph.special import scipy_primitive
 
-_TYPES = {dtype.name: dtype for dtype in (BOOL, INT32, FLOAT32, FLOAT64)}
+_TYPES = {dtype.name: dtype for dtype in (BOOL, BYTE, INT32, FLOAT32, FLOAT64)}
 _TEXTS = {"name", "combine"}
 _FLAGS = {"per_example", "over_examples", "reverse"}
 

@@ -35,7 +35,7 @@ def constant_guess(problem: DataProblem) -> Array | None:
         repeated = None if weights is None else np.repeat(weights, data.y[0].size)
         shares = np.bincount(data.y.astype(np.intp).ravel(), repeated, shape[-1])
     logits = np.log(shares + 1e-30)
-    if problem.prediction.size == 1:
+    if problem.prediction.size == 1 or problem.loss.scores_each_label:
         logits -= np.log(1 - shares + 1e-30)
     return np.broadcast_to(logits, shape)
 
@@ -50,9 +50,8 @@ def constant_loss(problem: DataProblem, guess: Array | None = None) -> float | N
         return float(squares / (1 if problem.loss.is_sum else problem.cells.sum()))
     name = placeholder("constant guess", problem.prediction.shape, problem.prediction.dtype)
     term = term_of(problem.loss, spread(name), columns_of(problem.data))
-    return Evaluator(replace(problem, parameters=(name,), term=term), Hardware("numpy")).loss(
-        np.ravel(guess)
-    )
+    constant = replace(problem, parameters=(name,), term=term, penalty=None)
+    return Evaluator(constant, Hardware("numpy")).loss(np.ravel(guess))
 
 
 def rough_constant_loss(problem: DataProblem) -> float | None:

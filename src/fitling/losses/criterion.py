@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from fitling.graph.node import Array
+from fitling.graph.node import Array, Shape
 from fitling.graph.traced import Tensor
 from fitling.pickling import Immutable
 
@@ -41,6 +41,16 @@ class Criterion(Immutable):
     """Whether the best prediction lies in the middle of y's scatter, as a quantile's need not."""
     rescaled: Callable[[float], Criterion] | None = None
     """Makes a loss that has a size of its own, as Huber's has, for another unit."""
+    scores_each_label: bool = False
+    """Whether each output is the logit of a label of its own, rather than of a rival class."""
+    for_several_labels: Criterion | None = None
+    """What takes this loss's place where an example has several labels."""
+
+    def suited_to(self, output_shape: Shape, y: Array) -> Criterion:
+        if not self.for_several_labels or y.shape[1:] != output_shape or y[0].size == 1:
+            return self
+        has_several = (y.sum(axis=-1) > 1).any() and ((y == 0) | (y == 1)).all()
+        return self.for_several_labels if has_several else self
 
     def in_units_of(self, unit: float) -> Criterion:
         """The same loss, for y divided by this."""

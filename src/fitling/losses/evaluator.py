@@ -34,8 +34,9 @@ class Evaluator:
             placeholder(f"slope {k}", p.shape, p.dtype)
             for k, p in enumerate(problem.parameters if with_gradient else ())
         ]
-        found = gradients(problem.term, problem.parameters) if with_gradient else []
-        changes = ((LOSS_SUM, summed(problem.term)), *zip(self._slopes, found, strict=True))
+        term = problem.penalized(problem.term)
+        found = gradients(term, problem.parameters) if with_gradient else []
+        changes = ((LOSS_SUM, summed(term)), *zip(self._slopes, found, strict=True))
         loop = Loop(problem.columns, (*problem.parameters, LOSS_SUM, *self._slopes), changes)
         self.runner = hardware.runner(loop, problem.rows, calls)
         self._new_state = functools.cache(self.runner.new_state)

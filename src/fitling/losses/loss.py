@@ -169,7 +169,18 @@ def _kl_divergence(logits: Tensor, y: Tensor) -> Tensor:
     return _cross_entropy(logits, y) + np.sum(_times_log(wanted, wanted), axis=-1)
 
 
-cross_entropy_loss = Loss(_cross_entropy, name="cross-entropy", targets="classes")
+binary_cross_entropy_loss = Loss(
+    lambda logits, y: np.logaddexp(0, logits) - y * logits,
+    name="cross-entropy of each label",
+    targets="classes",
+    scores_each_label=True,
+)
+cross_entropy_loss = Loss(
+    _cross_entropy,
+    name="cross-entropy",
+    targets="classes",
+    for_several_labels=binary_cross_entropy_loss,
+)
 kl_loss = Loss(_kl_divergence, name="KL divergence", targets="classes")
 
 
@@ -190,8 +201,14 @@ describe(
 )
 describe(
     cross_entropy_loss,
-    "Logits against labels from 0, or against probabilities. One output is the logit of class 1.",
+    "Logits against labels from 0, or against probabilities. One output is the logit of class 1."
+    "\n\nIf y is 0s and 1s, with several 1s in some row, it is `binary_cross_entropy_loss`.",
     f"round(fl.cross_entropy_loss{_ON_LOGITS}, 4)\n0.6931",
+)
+describe(
+    binary_cross_entropy_loss,
+    "For labels that can hold at once: each output is the logit of its own cell of y.",
+    f"round(fl.binary_cross_entropy_loss{_ON_LOGITS}, 4)\n0.6931",
 )
 describe(
     kl_loss, "The cross-entropy less the targets' own entropy.", f"fl.kl_loss{_ON_LOGITS}\n0.0"

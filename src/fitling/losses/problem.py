@@ -14,10 +14,12 @@ from fitling.data.rows import Data
 from fitling.engines import Hardware
 from fitling.engines.rowwise import by_group
 from fitling.errors import FitlingError
+from fitling.graph.elementwise import cast
 from fitling.graph.node import Array, Node, constant, substitute
+from fitling.graph.traced import Traced
 from fitling.graph.views import squeezed
 from fitling.losses.criterion import Criterion
-from fitling.losses.terms import columns_of, matched, term_of
+from fitling.losses.terms import columns_of, from_bytes, matched, term_of
 from fitling.models.model import Model
 from fitling.models.parameters import element_name
 
@@ -35,6 +37,16 @@ class Problem:
     """Where groups of rows each have a θ: the first row and the row count of each."""
     shared: Sequence[Node] = ()
     """The parameters that take one value for all the groups."""
+    penalty: Node | None = None
+    """A function of θ alone, which is added to the loss."""
+
+    def penalized(self, term: Node) -> Node:
+        """One example's loss, with its share of the penalty."""
+        if self.penalty is None:
+            return term
+        return (
+            Traced(term) + Traced(cast(self.penalty, term.dtype)) * (self.divisor / self.rows)
+        ).node
 
     @property
     def training_term(self) -> Node:
@@ -69,7 +81,8 @@ class Problem:
 
     def substituted(self, values: Mapping[Node, Node]) -> Self:
         """The problem with other nodes in place of some parameters."""
-        return replace(self, term=substitute([self.term], values)[0])
+        penalty = self.penalty and substitute([self.penalty], values)[0]
+        return replace(self, term=substitute([self.term], values)[0], penalty=penalty)
 
     def element_names(self) -> list[str]:
         """A name for each number in θ, such as "b" or "W[0, 2]"."""
@@ -126,6 +139,7 @@ class DataProblem(Problem):
                 f"{loss!r:.60} is not a loss. Pass one such as fl.mse_loss or fl.huber_loss(1.0), "
                 "or wrap your own as fl.Loss(lambda prediction, y: ...)."
             )
+        loss = loss.suited_to(model.output.shape, data.y)
         model, data = matched(model, loss, data)
         constants = {
             (node := model.parameters[name]): constant(value, node.dtype)
@@ -200,8 +214,9 @@ class DataProblem(Problem):
 
     def predictions(self, thetas: Array, hardware: Hardware) -> Array:
         """For each row, at its group's θ."""
-        x = {self.model.x: self.data.x}
-        return by_group([self.prediction], x, self.values_of(thetas), self.groups, hardware)[0]
+        x = columns_of(self.data)["x"]
+        wanted, values = from_bytes(self.prediction, x, self.model.x.dtype), self.values_of(thetas)
+        return by_group([wanted], {x: self.data.x}, values, self.groups, hardware)[0]
 
     def group(self, position: int) -> DataProblem:
         """One group's problem."""
@@ -222,12 +237,12 @@ class DataProblem(Problem):
         return replace(self, loss=loss, term=term_of(loss, self.prediction, columns_of(self.data)))
 
     def substituted(self, values: Mapping[Node, Node]) -> Self:
-        term, prediction = substitute([self.term, self.prediction], values)
+        (prediction,) = substitute([self.prediction], values)
         model = self.model.with_outputs(lambda output: substitute([output], values)[0])
-        return replace(self, term=term, prediction=prediction, model=model)
+        return replace(super().substituted(values), prediction=prediction, model=model)
 
     def on(self, data: Data) -> DataProblem:
-        """The same problem on other rows."""
+        """The same loss on other rows, where it measures the fit and so has no penalty."""
         if squeezed(data.x.shape[1:]) != squeezed(self.model.x.shape):
             raise FitlingError(
                 f"These examples have shape {data.x.shape[1:]}, but the model's have "
@@ -236,7 +251,8 @@ class DataProblem(Problem):
         data = replace(data, x=data.x.reshape(len(data), *self.model.x.shape))
         model, data = matched(self.model, self.loss, data)
         (prediction,) = substitute([model.output], self.fixed)
-        return replace(self, model=model, data=data, prediction=prediction).with_loss(self.loss)
+        other = replace(self, model=model, data=data, prediction=prediction, penalty=None)
+        return other.with_loss(self.loss)
 
     def split(self, share: float, seed: int) -> tuple[DataProblem, DataProblem]:
         """Rows for training, and a random share of them held out."""
@@ -246,4 +262,4 @@ class DataProblem(Problem):
             )
         order = np.random.default_rng(seed).permutation(self.rows)
         training, others = (self.data[np.sort(r)] for r in (order[held_out:], order[:held_out]))
-        return replace(self, data=training), replace(self, data=others)
+        return replace(self, data=training), replace(self, data=others, penalty=None)

@@ -12,7 +12,17 @@ from fitling.data.examples import first_row_where, in_row
 from fitling.data.rows import Data
 from fitling.errors import FitlingError
 from fitling.graph import elementwise as ew
-from fitling.graph.node import Array, Node, Shape, in_order, number_in, placeholder
+from fitling.graph.node import (
+    BYTE,
+    Array,
+    DType,
+    Node,
+    Shape,
+    in_order,
+    number_in,
+    placeholder,
+    substitute,
+)
 from fitling.graph.reductions import reduce
 from fitling.graph.traced import Tensor, Traced
 from fitling.graph.tracing import trace
@@ -35,11 +45,19 @@ def term_of(loss: Criterion, prediction: Node, columns: Mapping[str, Node]) -> N
     return build(loss, prediction, **columns)
 
 
+def from_bytes(prediction: Node, x: Node, dtype: DType) -> Node:
+    """Where the column x is kept as bytes, the prediction that converts each example of it."""
+    if x.dtype != BYTE:
+        return prediction
+    return substitute([prediction], {placeholder("x", x.shape, dtype, True): ew.cast(x, dtype)})[0]
+
+
 def _traceable(loss: Criterion) -> Comparison:
     return tracing_copy(loss.function) if loss.targets == "any" else loss.function
 
 
 def _term(loss: Criterion, prediction: Node, **columns: Node) -> Node:
+    prediction = from_bytes(prediction, columns["x"], columns["y"].dtype)
     compared = [Traced(ew.cast(prediction, columns["y"].dtype)), Traced(columns["y"])]
     if "sigma" in columns:
         compared = [value * (1 / Traced(columns["sigma"])) for value in compared]
@@ -69,14 +87,18 @@ def matched(model: Model, loss: Criterion, data: Data) -> tuple[Model, Data]:
     """Makes the axes of length 1 agree, so that nothing broadcasts by accident, and checks y."""
     given, wanted = model.output.shape, data.y.shape[1:]
     if loss.targets == "classes" and _gives_probabilities(model.output):
-        step = "sigmoid" if model.output.size == 1 else "softmax"
+        step = "sigmoid" if model.output.size == 1 or loss.scores_each_label else "softmax"
         raise FitlingError(
             f"The model gives probabilities, but {loss.name} takes logits. Leave the last step "
             f"out, and get probabilities afterwards, as in fl.{step}(fit.predict(x))."
         )
     if squeezed(given) == squeezed(wanted):
         model = model.with_outputs(lambda output: reshape(output, wanted))
-    elif loss.targets == "classes" and squeezed(given[:-1]) == squeezed(wanted):
+    elif (
+        loss.targets == "classes"
+        and not loss.scores_each_label
+        and squeezed(given[:-1]) == squeezed(wanted)
+    ):
         data = replace(data, y=data.y.reshape(len(data), *given[:-1]))
     elif loss.targets != "any":
         raise _mismatch(model.output, wanted)
@@ -144,12 +166,17 @@ def _check_targets(loss: Criterion, prediction: Node, data: Data) -> None:
         wrong, rule = y < 0, "Counts cannot be negative."
     elif loss.targets != "classes":
         return
+    elif loss.scores_each_label:
+        wrong, rule = (y < 0) | (y > 1), "Each label is 0 or 1, or a probability."
     elif prediction.size == 1:
         wrong = (y < 0) | (y > 1)
         rule = "With one output, labels are 0 or 1. For more classes, give each an output."
     elif y.shape[1:] == prediction.shape:
         wrong = (y.min(axis=-1) < 0) | (abs(y.sum(axis=-1) - 1) > 1e-3)
-        rule = "Probabilities are not negative, and add up to 1."
+        rule = (
+            "Probabilities are not negative, and add up to 1. If several labels can hold at once, "
+            "use fl.binary_cross_entropy_loss."
+        )
     else:
         wrong = (y < 0) | (y >= prediction.shape[-1]) | (y != np.rint(y))
         rule = (

@@ -21,7 +21,7 @@ from fitling.graph.traced import lift
 from fitling.graph.views import broadcast, spread
 from fitling.models.calls import Function, called_in, quietly, unpacker
 from fitling.models.differences import differences
-from fitling.models.model import Model, Whole
+from fitling.models.model import Model, Whole, on_rows
 from fitling.models.parameters import positional
 from fitling.models.predictor import Predictor
 from fitling.models.subject import presented
@@ -55,6 +55,7 @@ class BackedPredictor(Predictor):
     def _values(self, x: Table, theta: Array) -> Array:
         model, form = self.model, self.model.form
         assert model.function
+        x = form.joined(x)
         if form.takes_numbers:
             x = as_numbers(by_name(x, model.columns, model.meanings), "x")
         has_rows = not form.columns and (not model.whole or model.whole.has_rows)
@@ -143,6 +144,7 @@ def predictor_from(record: Record, function: Function | None = None) -> Predicto
     if "whole" in record:
         whole = Whole(as_numbers(record["whole"]["rows"], "x"), bool(record["whole"]["has_rows"]))
     if function is not None and not isinstance(function, Held):
-        function = positional(function, plain.theta, plain.model.form.is_starred)
+        form = plain.model.form
+        function = on_rows(positional(function, plain.theta, form.is_starred), form)
     model = replace(plain.model, whole=whole, function=function)
     return predictor_for(model, plain.theta, plain.hardware)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ParamSpec
 
@@ -89,9 +88,8 @@ class Block(Immutable):
         ).shape
 
     def layers(self, input_shape: InputShape) -> Iterator[tuple[str, Shape, int]]:
-        """The name, the output's shape and the parameter count of each block in it."""
-        size = sum(map(math.prod, self.shapes(input_shape).values()))
-        yield self.name, self.output_shape(input_shape), size
+        """For each block in it: its name, its output's shape, and how many parameters it takes."""
+        yield self.name, self.output_shape(input_shape), len(self.shapes(input_shape))
 
     def __repr__(self) -> str:
         return self.name

@@ -25,6 +25,7 @@ from fitling.models import chance
 from fitling.models.blocks import Block
 from fitling.models.calls import Calls, ComplexBesideReal, real_result
 from fitling.models.formula import Formula
+from fitling.models.networks import Unpacking
 from fitling.models.parameters import (
     Start,
     Theta,
@@ -98,6 +99,22 @@ class Model:
         return replace(wide, x=x)
 
 
+def on_rows(function: Callable[..., Tensor], form: Form) -> Callable[..., Tensor]:
+    """A function of a tuple of arrays, as one of the row that holds them."""
+    if not form.parts:
+        return function
+    if isinstance(function, Block):
+        return Unpacking(
+            function, tuple(map(tuple, form.parts)), replace(form, integer_parts=()).split
+        )
+
+    @functools.wraps(function, updated=())
+    def call(rows: Tensor, *theta: Tensor) -> Tensor:
+        return function(form.split(rows), *theta)
+
+    return call
+
+
 @dataclass(frozen=True)
 class Recipe:
     """A model as the user gave it, with what it says about the data that it will take."""
@@ -128,7 +145,12 @@ class Recipe:
     def suited_to(self, x: Table, y: Table, y_shape: Shape, gives_y: bool) -> Recipe:
         """For one fit's x and y."""
         form = replace(self.form, is_complex=holds_complex(y)).on(x, y_shape, self.is_function)
-        return replace(self, form=form, gives_y=gives_y)
+        are_arrays = type(x) is tuple and all(hasattr(part, "shape") for part in x)
+        # A function that is given frames, or grids like y, keeps them as they are.
+        is_plain = are_arrays and not form.columns and all(isinstance(p, np.ndarray) for p in x)
+        if y_shape and (are_arrays if self.is_block else is_plain and self.is_function):
+            form = form.with_parts(x, y_shape[0])
+        return replace(self, function=on_rows(self.function, form), form=form, gives_y=gives_y)
 
     def inputs_in(self, x: Table) -> Table:
         return by_name(self.form.x_rows(x), self.columns, self.meanings)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -55,6 +55,19 @@ class _Stack(Block):
 
     def __repr__(self) -> str:
         return "\n".join(["stack(", *(f"    {block.name}," for block in self.blocks), ")"])
+
+
+class Unpacking(Block):
+    """A block of several inputs, given the one row that holds them."""
+
+    def __init__(self, block: Block, shapes: InputShape, split: Callable[[Tensor], Tensor]) -> None:
+        super().__init__(
+            lambda row, *theta: block(split(row), *theta), lambda _: block.shapes(shapes)
+        )
+        self._block, self._input_shapes = block, shapes
+
+    def layers(self, input_shape: InputShape) -> Iterator[tuple[str, Shape, int]]:
+        return self._block.layers(self._input_shapes)
 
 
 def stack(*blocks: Block | Activation) -> Block:
@@ -115,6 +128,7 @@ def parallel(*blocks: Block | Activation) -> Block:
     parts = [as_block(block) for block in blocks]
 
     def shapes(shape: InputShape) -> dict[str, Shape]:
+        shape = ((),) * len(parts) if shape == (len(parts),) else shape  # A number for each block.
         if not are_several(shape) or len(shape) != len(parts):
             raise FitlingError(
                 f"parallel has {len(parts)} blocks, so x must be a tuple of {len(parts)} arrays, "

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitling.data.examples import as_numbers
+from fitling.data.examples import as_numbers, holds_bytes
 from fitling.data.form import Form
 from fitling.data.inputs import by_name
 from fitling.data.meaning import Meaning
@@ -23,6 +23,8 @@ from fitling.graph.views import squeezed
 from fitling.models.model import Model
 from fitling.pickling import by_record
 
+_BYTES_CONVERTED_AT_ONCE = 2**21
+
 
 class Predictor:
     def __init__(self, model: Model, theta: Mapping[str, Array], hardware: Hardware) -> None:
@@ -35,6 +37,10 @@ class Predictor:
         self._rowwise = Rowwise([model.x], [model.output], self.values, self.hardware)
 
     def __call__(self, x: ArrayLike) -> Array:
+        if holds_bytes(x) and np.size(x) > max(_BYTES_CONVERTED_AT_ONCE, self.model.x.size):
+            pieces = min(-(-np.size(x) // _BYTES_CONVERTED_AT_ONCE), len(np.asarray(x)))
+            if np.shape(x)[1:] == self.example_shape:
+                return np.concatenate([self(piece) for piece in np.array_split(x, pieces)])
         rows, is_single = self.rows_of(x)
         (predictions,) = self._rowwise([rows])
         return self.model.form.y_of(predictions[0] if is_single else predictions, x)

@@ -178,7 +178,8 @@ class Subject:
             except Raises:
                 if self.is_whole:
                     raise
-        inputs = {model.x: self.rows[rows_to_compare(self.rows)], **self._values(model, theta)}
+        some = self.rows[rows_to_compare(self.rows)].astype(model.x.dtype)
+        inputs = {model.x: some, **self._values(model, theta)}
         has_compared = check_faithful(self.recipe.real_function, model.output, inputs)
         if not has_compared and self.recipe.is_function and self.takes_the_whole():
             raise Untraceable("The function takes the whole array, and no single example.")

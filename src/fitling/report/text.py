@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 
 def figure(value: float, digits: int = 4) -> str:
@@ -41,6 +41,10 @@ def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
 
 def listed(items: Sequence[str], most: int = 8) -> str:
     return ", ".join(items[:most]) + ", ..." * (len(items) > most)
+
+
+def named_figures(values: Mapping[str, float]) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {figure(v)}" for name, v in values.items())
 
 
 def counted(count: int, noun: str) -> str:

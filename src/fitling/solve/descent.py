@@ -16,6 +16,7 @@ from fitling.losses.evaluator import Evaluator
 from fitling.losses.problem import DataProblem, Problem
 from fitling.models.chance import NOISE_KEY
 from fitling.solve.checkpoint import Checkpoint
+from fitling.solve.metrics import Metrics
 from fitling.solve.plan import Plan
 from fitling.solve.runtime import Runtime
 from fitling.solve.solution import Solution, Status, history_of, statuses_of
@@ -41,6 +42,8 @@ class Descent:
         """The optimizers see the loss divided by this."""
         self.batches = Batches(plan.batch_size, runtime.seed % 2**31, len(problem.groups))
         self.in_epoch = self.batches.in_epoch(problem.rows)
+        self.metrics = Metrics(plan.request.metrics, problem, validation, runtime.hardware)
+        self.measured: dict[str, list[float]] = {name: [] for name in self.metrics.names}
         self.between_checks = self.in_epoch * plan.epochs_between_checks
 
     def _constant_loss(self) -> float:
@@ -84,25 +87,31 @@ class Descent:
     def solve(self, starts: Array) -> Solution:
         """Its losses are those of the last epoch's batches."""
         self._prepare(starts)
-        status = None
         try:
-            self._descend()
+            return self._solution(self._descend())
         except KeyboardInterrupt:
-            status = Status.INTERRUPTED
+            return self._solution(Status.INTERRUPTED)
+
+    def _solution(self, status: Status | None) -> Solution:
         epochs = np.arange(1, self.epochs + 1)
         losses = self.log[:, : len(epochs)] / self._divisors(epochs, self.done)
         history = history_of(losses.mean(axis=0), np.minimum(epochs * self.in_epoch, self.done))
         for epoch, checked in self.stopping.checks.items() if self.stopping else ():
             history["validation"][epoch - 1] = checked.mean()
+        for name, values in self.measured.items():
+            history[name] = np.array([*values, np.nan][: len(epochs)])
         if self.stream:
             history["epoch"] = epochs / self.stream.pieces
-        thetas = self.stopping.best if self.stopping and self.stopping.checks else self.thetas
-        thetas = thetas.astype(float)
-        statuses = statuses_of(len(starts), status or self._verdict(history))
+        thetas = self.thetas
+        if self.stopping and self.stopping.checks and status is not Status.RUNNING:
+            thetas = self.stopping.best
+        statuses = statuses_of(len(thetas), status or self._verdict(history))
         path = None if self.path is None else np.array(self.path)
-        return Solution(thetas, losses[:, -1:].ravel(), statuses, self.runner.engine, history, path)
+        found = thetas.astype(float), losses[:, -1:].ravel()
+        return Solution(*found, statuses, self.runner.engine, history, path, self.plan)
 
-    def _descend(self) -> None:
+    def _descend(self) -> Status | None:
+        """Gives a status only if the callback stopped it."""
         per_example, shared = self.runner.loop.work
         batch_rows = min(self.batches.size or self.problem.rows, self.problem.rows)
         work = (per_example * batch_rows + shared + 2000) * len(self.state)
@@ -116,11 +125,24 @@ class Descent:
             self._advance(count)
             pace = max(int(count / (time.perf_counter() - began + 1e-6) * _SECONDS_IN_A_SLICE), 1)
             is_last = self.done == self.updates
+            if ends_an_epoch := is_last or self.done % self.in_epoch == 0:
+                for name, value in self.metrics.at(self.thetas).items() if self.measured else ():
+                    self.measured[name].append(value)
+            self._report()
             if self.stopping and (is_last or self.done % self.between_checks == 0):
                 has_stopped = self.stopping.check(self.epochs, self.thetas)
-            if self.checkpoint and (is_last or has_stopped or self.checkpoint.is_due()):
+            callback = self.plan.request.callback if ends_an_epoch else None
+            is_told_to_stop = callback and callback(self._solution(Status.RUNNING))
+            is_ending = is_last or has_stopped or is_told_to_stop
+            if self.checkpoint and (is_ending or self.checkpoint.is_due()):
                 stopping = self.stopping and self.stopping.to_record()
-                self.checkpoint.save(log=self.log, stopping=stopping, has_stopped=has_stopped)
+                measured = {name: np.array(values) for name, values in self.measured.items()}
+                self.checkpoint.save(
+                    log=self.log, stopping=stopping, has_stopped=has_stopped, measured=measured
+                )
+            if is_told_to_stop:
+                return Status.STOPPED
+        return None
 
     def _slice(self, done: int, count: int) -> int:
         """About this many updates, but none past the next moment that Python needs."""
@@ -128,8 +150,9 @@ class Descent:
             count = min(count, 1 + done // 6)
         if self.runner.takes_whole_epochs:
             count = -(-count // self.in_epoch) * self.in_epoch
-        if self.stopping or self.stream:
-            period = self.in_epoch if self.stream else self.between_checks
+        needs_each_epoch = self.stream or self.measured or self.plan.request.callback
+        if self.stopping or needs_each_epoch:
+            period = self.in_epoch if needs_each_epoch else self.between_checks
             count = min(count, period - done % period)
         return min(count, self.updates - done)
 
@@ -140,6 +163,9 @@ class Descent:
         if self.done > self.updates:
             raise self.checkpoint.mismatch()
         self.log, self.path = saved["log"].copy(), None
+        finished = self.epochs if self.done == self.updates else self.done // self.in_epoch
+        for name, values in self.measured.items():
+            values[:] = saved.get("measured", {}).get(name, [np.nan] * finished)
         if self.stopping:
             self.stopping.restore(saved["stopping"])
         return saved["has_stopped"]
@@ -156,8 +182,11 @@ class Descent:
             raise _diverged(int(np.argmin(np.isfinite(self.log).all(axis=0))) + 1)
         if self.path is not None:
             self.path.append(self.thetas[0].astype(float))
-        last = self.log[:, end_epoch - 1].mean() / self._divisors(end_epoch, done + count)
-        self.runtime.report(done + count, self.updates, float(last))
+
+    def _report(self) -> None:
+        loss = self.log[:, self.epochs - 1].mean() / self._divisors(self.epochs, self.done)
+        latest = {name: values[-1] for name, values in self.measured.items() if values}
+        self.runtime.report(self.done, self.updates, float(loss), **latest)
 
     def _divisors(self, epoch: int | Array, done: int) -> Array:
         """What turns an epoch's summed loss into the problem's, given the rows that it saw."""

@@ -31,6 +31,8 @@ class InputLayer(NamedTuple):
     bias: Node | None
     shift: Node | None
     """What the weights make of the mean example, which the bias is to take away."""
+    is_idle: Array
+    """For each weight, whether those numbers are constant."""
 
 
 def input_layers(problem: DataProblem) -> list[InputLayer]:
@@ -40,6 +42,8 @@ def input_layers(problem: DataProblem) -> list[InputLayer]:
     rows = problem.data.sample(int(np.clip(_MOST_NUMBERS // widest, 256, _MOST_ROWS))).x
     free = [p for p in problem.parameters if p not in problem.bounds]
     found = _layers_in([problem.prediction], {x: rows}, problem.parameters, free)
+    if problem.penalty is not None:  # It may well have a use for weights that the data have not.
+        found = (layer._replace(scale=np.where(layer.is_idle, 1, layer.scale)) for layer in found)
     return list({layer.weights: layer for layer in reversed(list(found))}.values())
 
 
@@ -122,10 +126,11 @@ def _layer(product: Node, side: int, values: Array, bias: Node | None) -> InputL
 
     shift = None if bias is None else _as_bias(with_factor(columns.centre), bias)
     sizes = np.hypot(columns.centre, columns.deviation) if shift is None else columns.deviation
+    is_idle = for_each_weight(sizes) == 0
     sizes = np.where(sizes > 0, sizes, np.maximum(abs(columns.centre), 1) / _FOR_A_CONSTANT)
     met = for_each_weight(sizes)
     scale = np.where(met > 0, for_each_weight(np.ones_like(sizes)) / np.where(met > 0, met, 1), 1)
-    return InputLayer(product, weights, scale, shift and bias, shift)
+    return InputLayer(product, weights, scale, shift and bias, shift, is_idle)
 
 
 def _as_bias(mean: Node, bias: Node) -> Node | None:

@@ -24,6 +24,7 @@ class Optimizer(Immutable):
     """`init(p) -> state` and `update(p, gradient, state, step) -> (p, state)`, for one parameter.
 
     The state is an array or a number, or a tuple, list or dict of those. `step` counts from 1.
+    With `clip`, a gradient whose norm over all of θ is larger is first scaled down to that.
 
     Examples
     --------
@@ -34,6 +35,14 @@ class Optimizer(Immutable):
 
     init: Callable[[Tensor], OptimizerState]
     update: Callable[[Tensor, Tensor, OptimizerState, Tensor], tuple[Tensor, OptimizerState]]
+    clip: float | None = None
+
+    def __post_init__(self) -> None:
+        is_a_norm = isinstance(self.clip, int | float | np.number) and 0 < self.clip < math.inf
+        if not (is_a_norm or self.clip is None):
+            raise FitlingError(
+                f"clip is the gradient's largest norm, such as 1, not {self.clip!r}."
+            )
 
 
 @dataclass(frozen=True)
@@ -89,7 +98,7 @@ def _smooth(decay: float, average: Tensor, value: Tensor) -> Tensor:
     return decay * average + (1 - decay) * value
 
 
-def sgd(rate: float | Schedule, momentum: float = 0) -> Optimizer:
+def sgd(rate: float | Schedule, momentum: float = 0, clip: float | None = None) -> Optimizer:
     """Step downhill, keeping the share `momentum` of the previous step.
 
     Examples
@@ -100,7 +109,9 @@ def sgd(rate: float | Schedule, momentum: float = 0) -> Optimizer:
     schedule = _as_schedule(rate)
     _check_fractions(momentum=momentum)
     if not momentum:
-        return Optimizer(lambda p: (), lambda p, g, state, step: (p - schedule(step) * g, state))
+        return Optimizer(
+            lambda p: (), lambda p, g, state, step: (p - schedule(step) * g, state), clip
+        )
 
     def update(
         p: Tensor, gradient: Tensor, velocity: Tensor, step: Tensor
@@ -108,10 +119,12 @@ def sgd(rate: float | Schedule, momentum: float = 0) -> Optimizer:
         velocity = momentum * velocity - schedule(step) * gradient
         return p + velocity, velocity
 
-    return Optimizer(np.zeros_like, update)
+    return Optimizer(np.zeros_like, update, clip)
 
 
-def rmsprop(rate: float | Schedule = 1e-3, decay: float = 0.9, eps: float = 1e-8) -> Optimizer:
+def rmsprop(
+    rate: float | Schedule = 1e-3, decay: float = 0.9, eps: float = 1e-8, clip: float | None = None
+) -> Optimizer:
     """Divide each step by the recent root-mean-square gradient.
 
     Examples
@@ -128,7 +141,7 @@ def rmsprop(rate: float | Schedule = 1e-3, decay: float = 0.9, eps: float = 1e-8
         square = _smooth(decay, square, gradient * gradient)
         return p - schedule(step) * gradient / (np.sqrt(square) + eps), square
 
-    return Optimizer(np.zeros_like, update)
+    return Optimizer(np.zeros_like, update, clip)
 
 
 def adam(
@@ -137,6 +150,7 @@ def adam(
     beta2: float = 0.999,
     eps: float = 1e-8,
     weight_decay: float = 0,
+    clip: float | None = None,
 ) -> Optimizer:
     """Adam (Kingma and Ba, 2015), with bias correction. Weight decay is decoupled, as in AdamW.
 
@@ -162,7 +176,7 @@ def adam(
         kept = p * (1 - schedule(step) * weight_decay) if weight_decay else p
         return kept - size * mean / (np.sqrt(square) + eps * root), (mean, square)
 
-    return Optimizer(lambda p: (np.zeros_like(p), np.zeros_like(p)), update)
+    return Optimizer(lambda p: (np.zeros_like(p), np.zeros_like(p)), update, clip)
 
 
 def cosine_decay(rate: float, updates: int, warmup: int = 0) -> Schedule:

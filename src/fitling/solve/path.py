@@ -17,6 +17,7 @@ from fitling.solve.descent import Descent
 from fitling.solve.guess.groups import solve_groups
 from fitling.solve.guess.single import solve_one
 from fitling.solve.least_squares import LeastSquares
+from fitling.solve.metrics import Metrics
 from fitling.solve.plan import Method, Plan, plan_for
 from fitling.solve.quasi_newton import QuasiNewton
 from fitling.solve.request import Request
@@ -48,7 +49,13 @@ def solve(problem: Problem, given: Given, request: Request, runtime: Runtime) ->
         # With no early stop, the held-out rows only measure the fit.
         held_out = Evaluator(request.validation, runtime.hardware)
         solution.history["validation"][-1:] = held_out.losses(solution.thetas)
-    if isinstance(problem, DataProblem) and not (request.tuning or request.trusts_start):
+    if request.metrics and plan.method is not Method.DESCENT:
+        metrics = Metrics(request.metrics, problem, request.validation, runtime.hardware)
+        for name, value in metrics.at(solution.thetas).items():
+            solution.history[name] = np.full(len(solution.history["loss"]), np.nan)
+            solution.history[name][-1:] = value
+    is_plain = not (request.tuning or request.trusts_start or problem.penalty)
+    if isinstance(problem, DataProblem) and is_plain:
         solution.beats_constant = not is_no_better_than_constant(problem, solution.losses[0])
         is_dead = solution.status is Status.UNDETERMINED and not solution.beats_constant
         if plan.method is Method.DESCENT and solution.status is Status.CONVERGED:
@@ -64,6 +71,7 @@ def _by_least_squares(problem: Problem, given: Given, plan: Plan, runtime: Runti
     if np.isnan(known).any() and not plan.guesses:
         sample, rough = problem.group(0).sample(10_000), replace(plan.request, batch_size=32)
         rough = replace(rough, optimizer=None, updates=None, epochs=None, checkpoint=None)
+        rough = replace(rough, metrics=(), callback=None)
         known = solve(sample, given, rough, runtime.aside()).finished().thetas[0]
     scaling = Scaling.for_least_squares(problem)
     scaled = scaling.applied(problem)
@@ -87,7 +95,8 @@ def _starts(
         return [drawn]
     # Least squares can find the right valley, whose floor the user's own loss then decides.
     squares = problem if problem.loss.reweighting else problem.with_loss(l2_loss)
-    squares = replace(squares, model=replace(squares.model, training_output=squares.model.output))
+    model = replace(squares.model, training_output=squares.model.output)
+    squares = replace(squares, model=model, penalty=None)
     near = solve(squares, given, Request(), aside := runtime.aside()).finished().thetas
     return [near, drawn] if np.isfinite(Evaluator(problem, aside.hardware).loss(near)) else [drawn]
 
@@ -121,6 +130,9 @@ def _by_descent(problem: Problem, given: Given, plan: Plan, runtime: Runtime) ->
     if counted and offset:
         relaxed = relaxed_poisson_loss(0.02 * float(counted.data.y.mean()) or 1.0)
         parts = [part.with_loss(relaxed) for part in parts if isinstance(part, DataProblem)]
+    if callback := request.callback:
+        in_theta = replace(request, callback=lambda so_far: callback(scaling.restored(so_far)))
+        plan = replace(plan, request=in_theta)
     descent = Descent(parts[0], parts[1] if parts[1:] else None, plan, runtime)
     solution = descent.solve(start := scaling.to_solver(start))
     hardware = replace(runtime.hardware, engine=solution.engine)

@@ -6,13 +6,15 @@ import enum
 import functools
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fitling.engines import Hardware
+from fitling.engines.loop import work_of
 from fitling.errors import FitlingError
-from fitling.graph.node import Node
+from fitling.graph.node import Node, in_order
+from fitling.graph.views import window
 from fitling.losses.problem import DataProblem, Problem
 from fitling.report import text
 from fitling.solve.optimizers import LBFGS, LevenbergMarquardt, Optimizer
@@ -25,6 +27,8 @@ MOST_PARAMETERS = 2000
 _MOST_IN_A_HANDFUL = 40
 MOST_SEARCHED, _MOST_SEARCHED_IN_TERMS = 48, 400
 """Beyond this many nonlinear parameters, random candidates are hopeless, unless term by term."""
+_WORK_OF_A_MINUTE = 9e11
+"""On two cores. It is no clock, so a faster machine gives the same θ sooner."""
 _LEAST_ROWS_TO_HOLD_SOME_OUT, _MOST_HELD_OUT_ROWS = 200, 20_000
 
 
@@ -82,8 +86,9 @@ def plan_for(
     _choose_start(plan, problem, given, lambda: not network and can_search())
     if method is Method.DESCENT:
         _choose_batches(plan, problem)
-    elif request.checkpoint is not None:
-        plan.choices["checkpoint"] = UNUSED, f"{method} does not work in epochs"
+    for option in ("checkpoint", "callback"):
+        if method is not Method.DESCENT and getattr(request, option) is not None:
+            plan.choices[option] = UNUSED, f"{method} does not work in epochs"
     is_robust = isinstance(problem, DataProblem) and problem.loss.is_robust
     if request.absolute_sigma and (is_robust or method is not Method.LEAST_SQUARES):
         plan.choices["absolute_sigma"] = UNUSED, "it bears only on least squares' standard errors"
@@ -129,6 +134,8 @@ def _method(problem: Problem, request: Request, network: str | None) -> tuple[Me
     if network or request.batch_size or problem.has_dropout:
         why = "the model has dropout" if problem.has_dropout else "you gave a batch_size"
         return Method.DESCENT, network or why
+    if problem.penalty is not None:
+        return Method.QUASI_NEWTON, "there is a penalty"
     if problem.loss.reweighting is None:
         return Method.QUASI_NEWTON, f"this {problem.loss.name} is no sum of weighted squares"
     return Method.LEAST_SQUARES, "the model is a formula, and its loss a sum of weighted squares"
@@ -146,6 +153,8 @@ def _check_suits(method: Method, problem: Problem, request: Request) -> None:
         return
     if not isinstance(problem, DataProblem):
         raise FitlingError("Levenberg-Marquardt needs a model and data. Use fl.lbfgs().")
+    if problem.penalty is not None:
+        raise FitlingError("Levenberg-Marquardt takes no penalty. Use fl.lbfgs(), or no optimizer.")
     if problem.loss.reweighting is None or problem.size > MOST_PARAMETERS:
         raise FitlingError(
             f"Least squares takes up to {MOST_PARAMETERS:,} parameters and a squared, absolute, "
@@ -189,6 +198,15 @@ def _choose_start(
         plan.choices["scaling"] = "none", "these steps ignore units" if by_squares else "your rate"
 
 
+def _tuning_for(problem: Problem, request: Request) -> Tuning:
+    tuning = Tuning(rate=5e-3 if request.is_block else 3e-2, most_work=_WORK_OF_A_MINUTE)
+    is_of_classes = isinstance(problem, DataProblem) and problem.loss.targets == "classes"
+    if is_of_classes and any(node.op is window for node in in_order([problem.term])):
+        # Left alone, convolutions learn their training rows by heart within a few epochs.
+        return replace(tuning, weight_decay=0.15, warmup=0.1, largest_batch=128)
+    return tuning
+
+
 def _choose_batches(plan: Plan, problem: Problem) -> None:
     request, rows = plan.request, problem.rows
     pieces = request.stream.pieces if request.stream else 1
@@ -197,7 +215,7 @@ def _choose_batches(plan: Plan, problem: Problem) -> None:
         plan.batch_size = request.batch_size
         plan.updates = request.updates or plan.updates * -(-rows // (plan.batch_size or rows))
     else:
-        tuning = plan.tuning = request.tuning or Tuning(rate=5e-3 if request.is_block else 3e-2)
+        tuning = plan.tuning = request.tuning or _tuning_for(problem, request)
         may_hold_out = not (request.validation or request.tuning or plan.guesses)
         if may_hold_out and rows >= _LEAST_ROWS_TO_HOLD_SOME_OUT:
             plan.held_out = min(0.15, _MOST_HELD_OUT_ROWS / rows)
@@ -206,11 +224,18 @@ def _choose_batches(plan: Plan, problem: Problem) -> None:
         usual = int(np.clip(2 ** round(math.log2(rows * pieces) / 2), 32, tuning.largest_batch))
         plan.batch_size = request.batch_size or usual
         in_piece = -(-rows // plan.batch_size)
-        epochs = request.epochs or tuning.epochs_for(rows * pieces, in_piece * pieces)
+        work = max(sum(work_of(node) for node in in_order([problem.term]) if node.per_example), 1)
+        epochs = request.epochs or tuning.epochs_for(rows * pieces, in_piece * pieces, work)
+        if not plan.updates and (epochs + 1) * rows * work > tuning.most_work:
+            why = "more would take long; set epochs for more"
         plan.updates = request.updates or epochs * in_piece * pieces
         plan.epochs_between_checks = -(-plan.updates // in_piece // tuning.checks)
         plan.patience = tuning.checks // 2
     batch = text.counted(min(plan.batch_size or rows, rows), "row")
     plan.choices["updates"] = f"{plan.updates:,} of {batch}", why
     if not request.optimizer:
-        plan.choices["optimizer"] = "Adam", f"its rate rises to {plan.tuning.rate:g}, and falls"
+        decay = f", with weight decay {plan.tuning.weight_decay:g}" * bool(plan.tuning.weight_decay)
+        plan.choices["optimizer"] = (
+            f"Adam{decay}",
+            f"its rate rises to {plan.tuning.rate:g}, and falls",
+        )

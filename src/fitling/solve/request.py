@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fitling.errors import FitlingError, check_count
 from fitling.files.atomic import PathLike
-from fitling.graph.node import Node
+from fitling.graph.node import Array, Node
+from fitling.losses.criterion import Criterion
 from fitling.losses.problem import DataProblem
 from fitling.solve.optimizers import AnyOptimizer, Optimizer, adam, cosine_decay
+
+Metric = Callable[[Array, Array], Any] | Criterion
+"""A function of all the outputs and y, or a loss."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Tuning:
     most_epochs: int = 10**6
     least_updates: int = 6000
     most_examples: int = 2 * 10**7
+    most_work: float = math.inf
+    """In multiply-adds of the model alone, over all the epochs."""
     checks: int = 60
     """How often the held-out rows are scored. Training stops when half bring nothing better."""
     averaging: float = 0
@@ -37,9 +44,10 @@ class Tuning:
     first_sizes: Mapping[str, float] = field(default_factory=dict)
     """Beside He's, by parameter name."""
 
-    def epochs_for(self, rows: int, updates_in_epoch: int) -> int:
+    def epochs_for(self, rows: int, updates_in_epoch: int, work: int) -> int:
         least = min(-(-self.least_updates // updates_in_epoch), self.most_epochs)
-        return max(min(self.usual_epochs, self.most_examples // rows), least, self.least_epochs)
+        usual = max(min(self.usual_epochs, self.most_examples // rows), least)
+        return max(round(min(usual, self.most_work / (rows * work))), self.least_epochs)
 
     def optimizer_for(self, parameter: Node, updates: int) -> Optimizer:
         rate = cosine_decay(self.rate, updates, warmup=int(self.warmup * updates))
@@ -73,6 +81,9 @@ class Request:
     tuning: Tuning | None = None
     """A caller that has its own has also scaled its data, and held out what it wants to."""
     stream: Stream | None = None
+    metrics: Sequence[Metric] = ()
+    callback: Callable[[Any], bool] | None = None
+    """After each epoch it is given the solution so far, and says whether to stop."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.optimizer, AnyOptimizer | None):
@@ -82,5 +93,14 @@ class Request:
         for name in ("epochs", "updates", "batch_size"):
             if (count := getattr(self, name)) is not None:
                 check_count(name, count)
+        if not isinstance(self.metrics, list | tuple) or not all(map(callable, self.metrics)):
+            raise FitlingError(
+                "metrics is a list of functions f(outputs, y) or of losses, as in "
+                f"[fl.accuracy], not {self.metrics!r:.60}."
+            )
+        if not (self.callback is None or callable(self.callback)):
+            raise FitlingError(
+                f"callback is a function of the fit so far, not {self.callback!r:.60}."
+            )
         if self.epochs and self.updates:
             raise FitlingError("Give epochs or updates, not both.")

@@ -14,15 +14,15 @@ from fitling.errors import check_count
 class Runtime:
     hardware: Hardware = field(default_factory=Hardware)
     seed: int = 0
-    progress: Callable[[int, int, float], None] | None = None
+    progress: Callable[..., None] | None = None
 
     def __post_init__(self) -> None:
         check_count("seed", self.seed, least=0)
 
-    def report(self, done: int, planned: int, loss: float) -> None:
+    def report(self, done: int, planned: int, loss: float, **metrics: float) -> None:
         check_cancelled()
         if self.progress:
-            self.progress(done, planned, loss)
+            self.progress(done, planned, loss, **metrics)
 
     def aside(self) -> Runtime:
         """For a small job on the way, which is not worth a cluster or a progress bar."""

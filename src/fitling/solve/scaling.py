@@ -50,7 +50,7 @@ class Scaling:
             # Adam's steps are of one size, so a row that few examples move would learn their noise.
             scales |= {table: 0.1 * scales[table] for table in embeddings(problem)}
         shifts: dict[Node, Node] = {}
-        for _, weights, scale, bias, shift in layers:
+        for _, weights, scale, bias, shift, _ in layers:
             scales[weights] = scales.get(weights, 1.0) * scale
             if bias and shift and all(bias is not layer.weights for layer in layers):
                 shifts[bias] = add(shifts[bias], shift) if bias in shifts else shift

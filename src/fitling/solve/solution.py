@@ -29,6 +29,8 @@ class Status(enum.StrEnum):
     ROUNDING = "lost to rounding"
     POOR = "poor"
     INTERRUPTED = "interrupted"
+    STOPPED = "stopped"
+    RUNNING = "running"
 
 
 def statuses_of(count: int, status: Status) -> Array:

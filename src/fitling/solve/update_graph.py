@@ -43,10 +43,16 @@ class UpdateGraph:
     def __init__(
         self, problem: Problem, optimizers: list[Optimizer], theta: list[Array], loss_scale: float
     ) -> None:
-        self.optimizers, term, rows = optimizers, problem.training_term, Traced(BATCH_ROWS)
+        self.optimizers, term, rows = (
+            optimizers,
+            problem.penalized(problem.training_term),
+            Traced(BATCH_ROWS),
+        )
         is_mean = isinstance(problem, DataProblem) and not problem.loss.is_sum
         share = converted((1 / rows if is_mean else lift(1, rows)) / loss_scale, term.dtype)
         slopes = gradients(term, problem.parameters, share.node)
+        if most := optimizers[0].clip:
+            slopes = _clipped(slopes, most)
         self.parameters, self.slots = problem.parameters, list[Node]()
         changes = [(UPDATES_DONE, (Traced(UPDATES_DONE) + 1).node), (LOSS_SUM, summed(term))]
         changes.append((NOISE_KEY, (Traced(NOISE_KEY) + 1).node))
@@ -63,6 +69,13 @@ class UpdateGraph:
         """θ and the optimizers' state, before the first update."""
         states = [optimizer.init(p) for optimizer, p in zip(self.optimizers, theta, strict=True)]
         return zip([*self.parameters, *self.slots], [*theta, *leaves_of(states)], strict=True)
+
+
+def _clipped(slopes: Sequence[Node], most: float) -> list[Node]:
+    # The squares of an exploding gradient would overflow float32.
+    norm = np.sqrt(sum(np.sum(converted(Traced(slope), FLOAT64) ** 2) for slope in slopes))
+    share = most / np.maximum(norm, most)
+    return [(Traced(slope) * converted(share, slope.dtype)).node for slope in slopes]
 
 
 def _traced_update(

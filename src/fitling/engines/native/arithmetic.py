@@ -134,7 +134,7 @@ def _cast(code: Code, value: Value, old: DType, new: DType) -> Value:
     if old.kind == new.kind:
         return code.sext(value, wanted) if grows else code.trunc(value, wanted)
     if new.kind == "f":
-        return code.sitofp(value, wanted)
+        return code.uitofp(value, wanted) if old.kind == "u" else code.sitofp(value, wanted)
     # A plain fptosi is undefined for NaN and huge values.
     vector = f"v{lanes}" * (lanes > 1)
     name = f"llvm.fptosi.sat.{vector}i{8 * new.itemsize}.{vector}f{8 * old.itemsize}"
