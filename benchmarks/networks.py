@@ -56,10 +56,10 @@ def peak_flops():
     )
 
 
-def compared(cases, rounds=3):
+def compared(cases, rounds=3, peers=PEERS, one_run=one_run):
     """Medians. Each peer has the better of one core and all."""
     entries = [
-        *((peer, cores) for cores in (CORES[:1], CORES) for peer in PEERS),
+        *((peer, cores) for cores in (CORES[:1], CORES) for peer in peers),
         ("fitling", CORES),
     ]
     with contextlib.ExitStack() as stack:
@@ -72,8 +72,8 @@ def compared(cases, rounds=3):
             for case in cases
         ]
     times = np.median(runs, axis=1)
-    peers, ours = np.fmin(*np.hsplit(times[:, :-1], 2)), times[:, -1]
-    return np.column_stack([peers, ours, np.nanmin(peers, axis=1) / ours])
+    theirs, ours = np.fmin(*np.hsplit(times[:, :-1], 2)), times[:, -1]
+    return np.column_stack([theirs, ours, np.nanmin(theirs, axis=1) / ours])
 
 
 def named(data_folder):

@@ -45,7 +45,7 @@ def fitling(kind, batch):
     ]
 
 
-def jax(kind, batch):
+def jax(kind, batch, scans=True):
     import jax
     import optax
 
@@ -98,7 +98,12 @@ def jax(kind, batch):
         theta,
         *data(),
         batch,
+        scans,
     )
+
+
+def jax_in_a_loop(kind, batch):
+    return jax(kind, batch, scans=False)
 
 
 def torch(kind, batch):
@@ -144,7 +149,8 @@ def timings(library):
 
 def updates(data_folder):
     times = [
-        *(at_its_best("signals", "timings", peer).tolist() for peer in ("torch", "jax")),
+        at_its_best("signals", "timings", "torch").tolist(),
+        np.fmin(*(at_its_best("signals", "timings", way) for way in ("jax", "jax_in_a_loop"))),
         in_new_process("signals", "timings", "fitling"),
     ]
     rows = [

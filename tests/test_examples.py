@@ -61,3 +61,26 @@ def test_signals_in_the_ucr_format(example):
     rows = np.column_stack([classes, bumps])
 
     assert example("gunpoint").held_out_accuracy(rows[:30], rows[30:]) >= 0.97
+
+
+@pytest.mark.slow
+def test_digits(example):
+    assert example("digits").trained()[1] > 0.94
+
+
+@pytest.mark.slow
+def test_characters_are_foreseen_better_than_by_their_frequencies(example):
+    characters = example("characters")
+    shares = np.bincount(characters.CODES) / len(characters.CODES)
+
+    fit = characters.trained(updates=400)
+
+    assert np.nanmin(fit.history["validation"]) < 0.7 * -(shares @ np.log(shares))
+    assert len(characters.written(fit, 20)) == 20
+
+
+@pytest.mark.slow
+def test_an_equation_carries_a_curve_beyond_its_points(example):
+    errors = example("oscillator").largest_errors()
+
+    assert errors["with the equation"] < 0.03 < 0.3 < errors["the points alone"]
