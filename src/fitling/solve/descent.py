@@ -42,8 +42,6 @@ class Descent:
         """The optimizers see the loss divided by this."""
         self.batches = Batches(plan.batch_size, runtime.seed % 2**31, len(problem.groups))
         self.in_epoch = self.batches.in_epoch(problem.rows)
-        self.metrics = Metrics(plan.request.metrics, problem, validation, runtime.hardware)
-        self.measured: dict[str, list[float]] = {name: [] for name in self.metrics.names}
         self.between_checks = self.in_epoch * plan.epochs_between_checks
 
     def _constant_loss(self) -> float:
@@ -62,8 +60,10 @@ class Descent:
         self.state[NOISE_KEY] = np.random.default_rng(runtime.seed).integers(2**31, size=members)
         self.log, self.stopping, self.checkpoint = np.zeros((members, 0)), None, None
         self.path = [starts[0]] if problem.size <= _MOST_PARAMETERS_WITH_A_PATH else None
+        hardware = replace(runtime.hardware, engine=self.runner.engine)
+        self.metrics = Metrics(self.plan.request.metrics, problem, self.validation, hardware)
+        self.measured: dict[str, list[float]] = {name: [] for name in self.metrics.names}
         if self.validation is not None:
-            hardware = replace(runtime.hardware, engine=self.runner.engine)
             self.stopping = EarlyStopping(
                 Evaluator(self.validation, hardware), self.plan, self.thetas
             )
