@@ -34,7 +34,7 @@ NAMED = {
     Case("two convolutions", (16, 16, 3), 50, (conv(20), POOL, conv(40), POOL, FLATTEN)): 3,
     Case("LSTM", (40, 8), 32, (("lstm", 32), ("last",)), 64): 5,
     Case("attention", (24, 32), 32, (("attention", 4), MEAN), 64): 3,
-    Case("residual", (32, 32, 3), 64, RESNET, 4): 1.5,
+    Case("residual", (32, 32, 3), 64, RESNET): 1.5,
 }
 SMALL = conv(16), POOL, conv(32), POOL, FLATTEN, ("dense", 64)
 

@@ -54,6 +54,7 @@ def fitling(case, **settings):
 
     network, (x, y) = fl.stack(fitling_network(case.layers), fl.dense(CLASSES)), case.data()
     settings |= {"loss": fl.cross_entropy_loss, "optimizer": fl.adam(), "batch_size": case.batch}
+    settings = {"engine": "native", **settings}
     return lambda epochs: fl.fit(network, x, y, epochs=epochs, **settings).history["loss"]
 
 
@@ -200,7 +201,9 @@ def jax(case):
 
 @functools.lru_cache(maxsize=1)
 def _timer_for(library, case):
-    return timer(globals()[library](case), case.updates, 1.5 if library == "fitling" else 0.4)
+    """Fitling's runs are longer, to spread its cost for each call."""
+    length = (1.5, 8) if library == "fitling" else (0.4, 1)
+    return timer(globals()[library](case), case.updates, *length)
 
 
 def one_run(library, case):

@@ -22,6 +22,8 @@ PARTS = {
     "measured": "spectra",
     "sums": "spectra",
     "maps": "spectra",
+    "coverage": "inference",
+    "profiles": "inference",
     "defaults": "tables",
     "intervals": "tables",
     "collections": "forecasts",

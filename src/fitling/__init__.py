@@ -10,6 +10,7 @@ from fitling.errors import FitlingError
 from fitling.losses.loss import (
     Loss,
     binary_cross_entropy_loss,
+    binomial_loss,
     cross_entropy_loss,
     huber_loss,
     kl_loss,
@@ -36,7 +37,9 @@ from fitling.solve.optimizers import (
 )
 
 if TYPE_CHECKING:
+    from fitling.api.comparing import compare
     from fitling.api.fits import Fits
+    from fitling.api.joint import fit_jointly
     from fitling.api.many import fit_many
     from fitling.api.peaks import fit_peaks
     from fitling.api.scipy_style import curve_fit
@@ -67,6 +70,8 @@ __all__ = [
     "adam",
     "attention",
     "binary_cross_entropy_loss",
+    "binomial_loss",
+    "compare",
     "conv1d",
     "conv2d",
     "cosine_decay",
@@ -81,6 +86,7 @@ __all__ = [
     "exponential_decay",
     "export",
     "fit",
+    "fit_jointly",
     "fit_many",
     "fit_peaks",
     "flatten",
@@ -130,6 +136,8 @@ _LAZY = {
     "scan": "graph.scanning",
     "conv1d": "models.signals",
     "derivative": "models.derivative",
+    "compare": "api.comparing",
+    "fit_jointly": "api.joint",
     "attention": "models.signals",
     "gru": "models.signals",
     "lstm": "models.signals",

@@ -91,7 +91,7 @@ def check_loss(problem: DataProblem, theta: Mapping[str, Array]) -> None:
 
 
 def gives_y(loss: Criterion) -> bool:
-    return getattr(loss, "targets", None) in ("numbers", "counts")
+    return getattr(loss, "targets", None) in ("numbers", "counts", "shares")
 
 
 def runtime_for(

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fitling.api.findings import NoUncertainty
+from fitling.api.inference import needs_data
 from fitling.api.remarks import ENDINGS
 from fitling.api.result import Fit
 from fitling.data.examples import check_indexes, column_names
@@ -22,6 +24,9 @@ from fitling.files.atomic import PathLike
 from fitling.files.records import Record, checked
 from fitling.graph.node import Array
 from fitling.graph.views import spread
+from fitling.infer.evidence import Evidence
+from fitling.infer.goodness import Goodness
+from fitling.infer.quantities import Estimates, quantity_of
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import DataProblem
 from fitling.models.backed_predictor import predictor_for
@@ -65,6 +70,62 @@ class Fits:
     """Holds the model, and the values of the fixed parameters."""
     _problem: DataProblem | None = None
     """It holds the points, which are not saved."""
+    _evidence: Evidence | None = None
+    _fitted: Array | None = None
+    """The positions of the evidence's groups."""
+    _saved_goodness: Goodness | None = None
+
+    dof, chi2, log_likelihood, aic, bic = (
+        property(lambda self, name=name: getattr(self._known_goodness(), name))  # type: ignore[misc]
+        for name in ("dof", "chi2", "log_likelihood", "aic", "bic")
+    )
+
+    def _for_all(self, values: Array) -> Array:
+        """From values for the evidence's groups, with NaN for the others."""
+        found = np.full((len(self), *values.shape[1:]), np.nan)
+        found[self._fitted] = values
+        return found
+
+    @functools.cached_property
+    def _goodness(self) -> Goodness | None:
+        if not self._evidence:
+            return self._saved_goodness
+        return Goodness(*map(self._for_all, vars(self._evidence.goodness).values()))
+
+    def _known_goodness(self) -> Goodness:
+        if not self._goodness:
+            raise NoUncertainty("These fits hold no criteria. Make them again.")
+        return self._goodness
+
+    def _estimates(self, formula: str) -> Estimates:
+        if not self._uncertainty:
+            raise NoUncertainty("No group could be fitted, so there are no errors.")
+        quantity = quantity_of(formula, self._template.params, self._template.fixed)
+        return Estimates(quantity, self._thetas, self._uncertainty)
+
+    @property
+    def correlation(self) -> Array:
+        """For each group, of the free numbers of θ."""
+        return self._estimates("0").uncertainty.correlation
+
+    def derive(self, formula: str) -> tuple[Array, Array]:
+        """For each group, the value and the standard error of a formula of the parameters."""
+        estimates = self._estimates(formula)
+        return estimates.shaped(estimates.values), estimates.shaped(estimates.errors)
+
+    def interval(
+        self, formula: str, level: float = 0.95, method: str = "profile"
+    ) -> tuple[Array, Array]:
+        """Each group's low end and high end, as `Fit.interval` gives them."""
+        estimates = self._estimates(formula)
+        ends = estimates.linear(level)
+        if needs_data(method, self._evidence):
+            assert self._evidence
+            groups = np.arange(len(self._evidence.thetas))[np.isfinite(self._evidence.losses)]
+            found = np.full((len(self._evidence.thetas), *ends.shape[1:]), np.nan)
+            found[groups] = getattr(self._evidence, method)(groups, estimates.quantity, level)
+            ends = self._for_all(found)
+        return estimates.shaped(ends[..., 0]), estimates.shaped(ends[..., 1])
 
     @functools.cached_property
     def params(self) -> dict[str, Array]:
@@ -118,8 +179,12 @@ class Fits:
     def __getitem__(self, group: Hashable) -> Fit:
         k, predictor = self._position(group), self._template.known_predictor()
         values = {name: np.asarray(column[k]) for name, column in self.params.items()}
+        has_data = self._problem is not None and np.isfinite(self.loss[k])
         return replace(
             self._template,
+            _evidence=self._evidence if has_data else None,
+            _group=int(np.searchsorted(self._fitted, k)) if self._fitted is not None else 0,
+            _saved_goodness=self._saved_goodness and self._saved_goodness[k],
             params={name: plain_value(value) for name, value in values.items()},
             loss=float(self.loss[k]),
             status=Status(self.status[k]),
@@ -127,7 +192,7 @@ class Fits:
             rows=int(self.points[k]),
             _predictor=predictor_for(predictor.model, values, predictor.hardware),
             _uncertainty=self._uncertainty and self._uncertainty[k],
-            _sample=self._problem.group(k) if self._problem and np.isfinite(self.loss[k]) else None,
+            _sample=self._problem.group(k) if self._problem and has_data else None,
         )
 
     def _columns(self) -> dict[str, Array | list[Hashable]]:
@@ -257,6 +322,7 @@ class Fits:
             "thetas": self._thetas,
             "losses": self.loss,
             "uncertainty": self._uncertainty and vars(self._uncertainty),
+            "goodness": self._goodness and vars(self._goodness),
             "template": self._template.to_record(),
         }
 
@@ -269,7 +335,10 @@ class Fits:
         if {points.shape, codes.shape, losses.shape} != {(count,)} or thetas.shape != (count, size):
             raise FitlingError("the arrays do not suit the groups")
         uncertainty = Uncertainty.from_record(record["uncertainty"], (count,), size)
-        return cls(groups, points, _STATUSES[codes], thetas, losses, uncertainty, template)
+        fits = cls(groups, points, _STATUSES[codes], thetas, losses, uncertainty, template)
+        fits._saved_goodness = Goodness.from_record(record.get("goodness"), (count,))
+        return fits
 
     def __getstate__(self) -> dict[str, object]:
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "_problem"}
+        state = {f.name: getattr(self, f.name) for f in fields(self)}
+        return state | {"_problem": None, "_evidence": None, "_saved_goodness": self._goodness}

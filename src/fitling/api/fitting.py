@@ -22,6 +22,7 @@ from fitling.api.arguments import (
 )
 from fitling.api.points import Points, inputs_of
 from fitling.api.result import Fit
+from fitling.api.x_errors import fitted_with_x_errors
 from fitling.data.examples import check_indexes
 from fitling.data.form import shape_of
 from fitling.engines import Hardware
@@ -63,6 +64,7 @@ def fit(
     optimizer: AnyOptimizer | None = None,
     weights: ArrayLike | None = None,
     sigma: ArrayLike | None = None,
+    x_sigma: ArrayLike | None = None,
     absolute_sigma: bool = False,
     bounds: Bounds | None = None,
     fixed: Fixed | None = None,
@@ -96,6 +98,8 @@ def fit(
         Given an optimizer and a length, Fitling does exactly that. It chooses what is left out.
     weights, sigma, absolute_sigma : optional
         A weight for each example's loss; or each point's uncertainty, as in SciPy.
+    x_sigma : optional
+        The uncertainty of x. A residual is then the distance to the nearest place on the curve.
     bounds, fixed : dict, optional
         By name, as in `{"k": (0, np.inf)}` and `{"c": 0}`.
     validation : float or (x, y), optional
@@ -139,7 +143,7 @@ def fit(
     elif not isinstance(validation, float | np.floating | None):
         raise FitlingError("validation is a share of the rows, such as 0.2, or a pair (x, y).")
     start = constraints.with_fixed(points.recipe.start(points.example_shape, theta))[0]
-    about = {}
+    about: Record = {"target": name} if isinstance(name := getattr(y, "name", None), str) else {}
     if isinstance(block := recipe.function, Block):
         about["layers"] = [
             [n, list(shape), k] for n, shape, k in block.layers(points.example_shape)
@@ -152,7 +156,12 @@ def fit(
         if isinstance(validation, float | np.floating):
             problem, held_out = problem.split(float(validation), seed)
         asked = replace(request, validation=held_out)
-        found = _fitted(problem, start, asked, suited(runtime, traced), progress, about)
+        if x_sigma is None:
+            found = _fitted(problem, start, asked, suited(runtime, traced), progress, about)
+        else:
+            errors = points.errors_of_x(x_sigma)
+            found = fitted_with_x_errors(problem, errors, start, asked, suited(runtime, traced))
+            found.about |= about
         check_loss(problem, values := found.known_predictor().theta)
         if penalty is not None:
             check_penalty(problem, penalty, values)
@@ -217,7 +226,7 @@ def _fitted(
     about: Record,
 ) -> Fit:
     def fit_of(solution: Solution) -> Fit:
-        return replace(Fit.of(problem, solution, runtime.hardware), about=dict(about))
+        return replace(Fit.of(problem, solution, runtime), about=dict(about))
 
     if callback := request.callback:
         # Only True stops it, since a lambda returns whatever its last call did.

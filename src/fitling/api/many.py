@@ -21,10 +21,15 @@ from fitling.api.arguments import (
 )
 from fitling.api.fits import Fits
 from fitling.api.many_inputs import GroupInputs
+from fitling.api.points import spread_over
 from fitling.api.result import Fit
+from fitling.api.x_errors import solved_with_x_errors
+from fitling.data.examples import as_numbers
 from fitling.data.form import shape_of
 from fitling.data.groups import GroupedPoints, grouped_points
+from fitling.errors import FitlingError
 from fitling.graph.node import Array
+from fitling.infer.evidence import Evidence
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.criterion import Criterion
 from fitling.losses.loss import mse_loss
@@ -53,6 +58,7 @@ def fit_many(
     loss: Criterion = mse_loss,
     weights: ArrayLike | None = None,
     sigma: ArrayLike | None = None,
+    x_sigma: ArrayLike | None = None,
     absolute_sigma: bool = False,
     bounds: Bounds | None = None,
     fixed: Fixed | None = None,
@@ -90,6 +96,14 @@ def fit_many(
     points = grouped_points(x, rows, y, by, weights, sigma, recipe.dtype)
     start = constraints.with_fixed(recipe.start(points.data.x.shape[1:], theta))[0]
     check_names(shared, list(start), "shared")
+    errors = None
+    if x_sigma is not None:
+        beside = np.where(
+            np.isnan(as_numbers(rows, "x")), np.nan, spread_over(x_sigma, rows, recipe)
+        )
+        errors = grouped_points(x, beside, y, by, weights, sigma, recipe.dtype).data.x
+        if errors.shape != points.data.x.shape:
+            raise FitlingError("x_sigma needs a number wherever x and y have one.")
     groups = GroupInputs(recipe, x, rows, shape_of(y), by)
 
     def attempt(traced: Model) -> tuple[Fits, Array | None]:
@@ -99,7 +113,8 @@ def fit_many(
         whole = constraints.problem_of(traced, loss, own.data, start)
         nodes = [parameter for parameter in whole.parameters if parameter.attrs[0] in shared]
         whole = replace(whole, spans=own.spans, shared=nodes)
-        fits = _fits(whole, own, given_values(whole, start), request, suited(runtime, traced))
+        given = given_values(whole, start)
+        fits = _fits(whole, own, given, request, suited(runtime, traced), errors)
         fits.about["by"] = by if isinstance(by, str) else None
         if not len(finite := np.flatnonzero(np.isfinite(fits.loss))):
             return fits, None
@@ -114,7 +129,12 @@ def fit_many(
 
 
 def _fits(
-    whole: DataProblem, points: GroupedPoints, given: Given, request: Request, runtime: Runtime
+    whole: DataProblem,
+    points: GroupedPoints,
+    given: Given,
+    request: Request,
+    runtime: Runtime,
+    x_sigma: Array | None,
 ) -> Fits:
     statuses = statuses_of(len(points.labels), Status.CONVERGED)
     statuses[points.cells < np.sum(~whole.is_among(whole.shared))] = Status.TOO_FEW_POINTS
@@ -123,10 +143,15 @@ def _fits(
     fitted = np.flatnonzero(statuses == Status.CONVERGED)
     problem = whole.of_groups(fitted) if 0 < len(fitted) < len(statuses) else whole
     solution = Solution(np.zeros((1, whole.size)), np.zeros(1), statuses, runtime.hardware.engine)
-    if len(fitted):
+    measured = problem
+    if len(fitted) and x_sigma is None:
         solution = solve(problem, given, request, runtime)
-        statuses[fitted] = solution.statuses
-    template = replace(Fit.of(problem, solution, runtime.hardware), _sample=None)
+    elif len(fitted) and x_sigma is not None:
+        own = x_sigma[np.repeat(statuses == Status.CONVERGED, points.counts)]
+        measured, solution = solved_with_x_errors(problem, own, given, request, runtime)
+        runtime = suited(runtime, measured.model)
+    statuses[fitted] = solution.statuses[: len(fitted)]
+    template = replace(Fit.of(problem, solution, runtime), _sample=None)
     finite = np.flatnonzero(statuses[fitted] != Status.NOT_FINITE)
 
     def for_all(values: Array) -> Array:
@@ -138,10 +163,12 @@ def _fits(
         padded[fitted[finite]] = values[finite]
         return padded
 
-    uncertainty = Uncertainty.of(problem, solution, runtime.hardware)
+    uncertainty = Uncertainty.of(measured, solution, runtime.hardware)
+    ending = solution.thetas, solution.losses
+    evidence = Evidence(measured, *ending, uncertainty, runtime.aside()) if uncertainty else None
     uncertainty = uncertainty and Uncertainty(*map(for_all, vars(uncertainty).values()))
     if uncertainty:
         is_open = (statuses == Status.CONVERGED) & uncertainty.is_null.any(axis=1)
         statuses[is_open] = Status.UNDETERMINED
     found = statuses, for_all(solution.thetas), for_all(solution.losses), uncertainty
-    return Fits(points.labels, points.spans[:, 1], *found, template, whole)
+    return Fits(points.labels, points.spans[:, 1], *found, template, whole, evidence, fitted)

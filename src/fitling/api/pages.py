@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fitling.api.findings import Findings
+from fitling.api.inference import Inference
 from fitling.api.pictures import Pictures
+from fitling.api.printout import Printout
 from fitling.engines import Hardware
 from fitling.files.atomic import PathLike, replacing
 from fitling.graph.node import Array
@@ -24,9 +25,15 @@ from fitling.solve.path import solve
 from fitling.solve.request import Request
 from fitling.solve.runtime import Runtime
 
+_MOST_ROWS_SCORED = 2000
 _HEADINGS = {
     "peaks": "Each peak over the background",
     "curve": "The data and the fit",
+    "parts": "Each model and its data",
+    "nyquist": "Nyquist plot",
+    "bode": "Bode plot",
+    "image": "The data, the model and the residuals",
+    "profile": "How the fit worsens as each parameter moves",
     "terms": "The terms that add up to it",
     "residuals": "Residuals",
     "actual": "Predicted against actual",
@@ -41,19 +48,25 @@ def write_page(path: PathLike, page: Page) -> None:
         temporary.write_text(html, encoding="utf-8", errors="replace")
 
 
-def fit_page(fit: Findings, target: str = "y") -> Page:
-    lines, kinds = [f"{fit.heading()}.", *fit.message.splitlines()], Pictures(fit, target).kinds()
-    page = Page(f"Fit of {fit.name}", lines, {"Parameters": fit.parameter_table()})
-    page.pictures = {_HEADINGS[kind]: draw for kind, draw in kinds.items() if kind in _HEADINGS}
+def fit_page(fit: Inference, target: str | None = None, shown: Printout | None = None) -> Page:
+    shown, kinds = shown or Printout(fit), Pictures(fit, target).kinds()
+    page = Page(f"Fit of {fit.name}", [f"{fit.heading()}.", *shown.remarks])
+    page.tables["Parameters"] = shown.table
+    # A curve has its residuals below it, and only a descent has a course worth seeing.
+    left_out = ["residuals", "actual"] * bool(kinds.keys() & {"curve", "image", "parts"})
+    left_out += ["loss"] * ("updates" not in fit.plan.choices and len(kinds) > 2)
+    left_out += ["profile"] * (shown.method != "profile") + ["loss by update"]
+    page.pictures = {_HEADINGS[kind]: draw for kind, draw in kinds.items() if kind not in left_out}
     if (sample := fit._sample) is None:
         return page
+    sample = sample.sample(_MOST_ROWS_SCORED)
     theta = sample.flattened([np.asarray(fit.params[p.attrs[0]]) for p in sample.parameters])
 
     def loss_on(x: Array) -> float:
         data = replace(sample.data, x=x.reshape(sample.data.x.shape))
         return Evaluator(replace(sample, data=data), Hardware("numpy")).loss(theta)
 
-    if (guess := constant_guess(sample)) is not None:
+    if sample.loss.targets != "shares" and (guess := constant_guess(sample)) is not None:
         losses = {
             "constant guess": constant_loss(sample, guess) or 0,
             "linear model": _linear_loss(sample, guess),

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fitling.data.examples import Table, as_numbers, holds_bytes, in_row, mask_of
+from fitling.data.examples import Table, as_numbers, column_names, holds_bytes, in_row, mask_of
 from fitling.data.form import shape_of
+from fitling.data.inputs import by_name
 from fitling.data.rows import Data
 from fitling.data.standardize import needs_float64
 from fitling.errors import FitlingError
@@ -85,9 +86,19 @@ class Points:
         is_all = len(self.data) == self.count or not self.recipe.is_function
         return self.data.x if is_all else as_numbers(self.inputs, "x")
 
+    def errors_of_x(self, x_sigma: Table) -> Array:
+        """For the rows that are fitted."""
+        errors = spread_over(x_sigma, self.inputs, self.recipe)
+        if self.inputs is None or errors.shape != shape_of(self.inputs):
+            raise FitlingError(
+                f"x_sigma has shape {errors.shape}, which is not that of x's numbers."
+            )
+        return errors[self._by_position().x.astype(int)]
+
     def data_for(self, model: Model) -> Data:
-        if not model.whole:
-            return self.data
+        return self._by_position() if model.whole else self.data
+
+    def _by_position(self) -> Data:
         positions: Table = self.first + np.arange(self.count)
         if (mask := mask_of(self.inputs)) is not None:
             positions = np.ma.array(positions, mask=in_row(mask))
@@ -101,6 +112,21 @@ class Points:
         subject = Subject(self.recipe, self.x, rows, y_shape, start, limits)
         subject.refusal = self.refusal
         return subject
+
+
+def spread_over(x_sigma: Table, inputs: Table, recipe: Recipe) -> Array:
+    """x_sigma, with a number for each of the inputs'."""
+    shape = shape_of(inputs)
+    if recipe.form.columns and isinstance(x_sigma, tuple) and len(x_sigma) == shape[1]:
+        x_sigma = np.column_stack([np.broadcast_to(np.ravel(one), shape[0]) for one in x_sigma])
+    elif column_names(x_sigma) and recipe.columns:
+        x_sigma = by_name(x_sigma, recipe.columns, ())
+    errors = as_numbers(x_sigma, "x_sigma")
+    errors = errors[:, None] if shape == (*errors.shape, 1) else errors
+    try:
+        return np.broadcast_to(errors, np.broadcast_shapes(errors.shape, shape))
+    except ValueError:
+        raise FitlingError(f"x_sigma has shape {errors.shape}, but x has {shape}.") from None
 
 
 def inputs_of(parts: Sequence[Points]) -> Inputs:

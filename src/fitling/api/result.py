@@ -7,33 +7,42 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fitling.api.findings import Findings
+from fitling.api.inference import Inference
+from fitling.api.printout import Printout
 from fitling.api.remarks import message_for
-from fitling.engines import Hardware
 from fitling.errors import FitlingError
 from fitling.files import model_file
 from fitling.files.atomic import PathLike
 from fitling.files.records import Record, built
 from fitling.graph.node import value_of
+from fitling.infer.evidence import Evidence
+from fitling.infer.goodness import Goodness
 from fitling.infer.uncertainty import Uncertainty
 from fitling.losses.problem import DataProblem, Problem
 from fitling.models.backed_predictor import predictor_for, predictor_from
 from fitling.models.calls import Function
 from fitling.models.parameters import plain_value
 from fitling.pickling import Held, by_record
-from fitling.report import text
 from fitling.solve.plan import Plan
+from fitling.solve.runtime import Runtime
 from fitling.solve.solution import Solution, Status, history_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_ROWS_DRAWN = 2000
+_LEAST_ROWS_DRAWN, _MOST_NUMBERS_DRAWN = 2000, 2**17
 _NUMBERS = ("loss", "history", "rows", "_path")
 _PLAIN_FIELDS = (*_NUMBERS, "message", "engine", "loss_name", "fixed", "_targets", "about")
 
 
-class Fit(Findings):
+def sample_of(problem: DataProblem) -> DataProblem:
+    """A copy of the rows for pictures: all of them, or of very many, evenly spaced ones."""
+    data = problem.data
+    most = max(_MOST_NUMBERS_DRAWN // (data.x[0].size + data.y[0].size), _LEAST_ROWS_DRAWN)
+    return replace(problem, data=data[:: -(-len(data) // most) | 1].copy(), spans=None)
+
+
+class Fit(Inference):
     """θ, how it was reached, and how far to trust it. Print it for a summary.
 
     Attributes
@@ -42,6 +51,8 @@ class Fit(Findings):
         θ by name, as a list and as one vector; and, after least squares, its errors.
     loss, converged, status, message, history, plan, engine
         How the fit ended, and how Fitling went about it.
+    dof, chi2, log_likelihood, aic, bic, correlation
+        What a paper reports. See also `interval`, `derive` and `inverse`.
 
     Examples
     --------
@@ -51,9 +62,10 @@ class Fit(Findings):
     """
 
     @classmethod
-    def of(cls, problem: Problem, solution: Solution, hardware: Hardware) -> Fit:
+    def of(cls, problem: Problem, solution: Solution, runtime: Runtime) -> Fit:
         """Of the first group, where there are several."""
-        values, uncertainty = problem.values_of(solution.thetas[0]), None
+        hardware, values = runtime.hardware, problem.values_of(solution.thetas[0])
+        each = uncertainty = None
         if isinstance(problem, DataProblem) and problem.spans is None:
             uncertainty = (each := Uncertainty.of(problem, solution, hardware)) and each[0]
         why = (
@@ -74,15 +86,20 @@ class Fit(Findings):
             found.fixed = [parameter.attrs[0] for parameter in problem.fixed]
             found.loss_name, found._targets = problem.loss.name, problem.loss.targets
             found._predictor = predictor_for(problem.model, theta, hardware)
-            some = problem.data[:: -(-len(problem.data) // _MOST_ROWS_DRAWN) | 1]
-            found._sample = replace(problem, data=some.copy(), spans=None)
+            found._sample = sample_of(problem)
+            if each and found._sample:
+                kept = found._sample if found._sample.rows == problem.rows else problem
+                found._evidence = Evidence(
+                    kept, solution.thetas, solution.losses, each, runtime.aside()
+                )
         return found
 
     def plot(self, kind: str | None = None, ax: Axes | None = None) -> Axes:
         """Draws on a Matplotlib axes, and returns it.
 
-        The kinds are "curve", "peaks", "terms", "residuals", "actual", "confusion", "loss" (by
-        epoch) and "loss by update". By default it is the one that suits the model best.
+        The kinds are "curve", "peaks", "terms", "nyquist", "bode", "image", "residuals", "actual",
+        "profile", "confusion", "loss" (by epoch) and "loss by update".
+        By default it is the one that suits the model best.
         """
         from fitling.api.pictures import Pictures
 
@@ -104,6 +121,8 @@ class Fit(Findings):
             "params": None if predictor else [[k, np.asarray(v)] for k, v in self.params.items()],
             "predictor": predictor and predictor.to_record(),
             "uncertainty": uncertainty and vars(uncertainty),
+            "goodness": (goodness := self._goodness()) and vars(goodness),
+            "parts": [part.to_record() for part in self.parts],
             "status": str(self.status),
             "plan": dict(self.plan.choices),
             **{name.lstrip("_"): getattr(self, name) for name in _PLAIN_FIELDS},
@@ -120,6 +139,8 @@ class Fit(Findings):
         fit = built(cls, plain, params=params, status=Status(record["status"]), plan=Plan(choices))
         fit._predictor = predictor
         fit._uncertainty = Uncertainty.from_record(record["uncertainty"], (), fit.size)
+        fit._saved_goodness = Goodness.from_record(record.get("goodness"), ())
+        fit.parts = [cls.from_record(part) for part in record.get("parts", ())]
         shapes = {fit.history[name].shape for name in history_of([])}
         if len(shapes) != 1 or not set(fit.fixed) <= set(params):
             raise FitlingError("the history or the fixed names do not suit the fit")
@@ -131,11 +152,10 @@ class Fit(Findings):
         return by_record(Fit, self.to_record(), function and Held(function))
 
     def __repr__(self) -> str:
-        rows = self.parameter_table()
-        table = text.table(rows, left=2 if rows[0][0] == "block" else 1)
-        return "\n".join([self.heading(), table, self.message])
+        return Printout(self).text()
 
     def _repr_html_(self) -> str:
         from fitling.report.page import fragment
 
-        return fragment(self.heading(), self.parameter_table(), self.message)
+        shown = Printout(self)
+        return fragment(self.heading(), shown.table, "\n".join(shown.remarks))

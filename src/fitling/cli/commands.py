@@ -39,6 +39,13 @@ class LossName(enum.StrEnum):
     SQUARED = "squared"
     ABSOLUTE = "absolute"
     POISSON = "poisson"
+    BINOMIAL = "binomial"
+
+
+class Interval(enum.StrEnum):
+    PROFILE = "profile"
+    LINEAR = "linear"
+    BOOTSTRAP = "bootstrap"
 
 
 class _WithBarePeaks(TyperCommand):
@@ -96,10 +103,11 @@ def fit(
         Path | None, option(_TABLE, "Keep the fit's state here, and resume from it.", "FILE")
     ] = None,
     formula: Annotated[
-        str | None,
+        list[str] | None,
         option(
             _FORMULA,
-            'Such as "a * exp(-k * t) + c". Names that are not columns are parameters.',
+            'Such as "a * exp(-k * t) + c". Names that are not columns are parameters. '
+            "Repeat it to compare formulas.",
             "TEXT",
         ),
     ] = None,
@@ -113,6 +121,24 @@ def fit(
         list[str] | None, option(_FORMULA, "Hold a parameter at a value.", "c=0")
     ] = None,
     sigma: Annotated[str | None, option(_FORMULA, "Each point's uncertainty.", "COLUMN")] = None,
+    x_sigma: Annotated[
+        str | None, option(_FORMULA, "The uncertainty of the formula's one input.", "COLUMN")
+    ] = None,
+    weights: Annotated[
+        str | None, option(_FORMULA, "Each point's weight, or its number of trials.", "COLUMN")
+    ] = None,
+    derive: Annotated[
+        list[str] | None,
+        option(_FORMULA, "Also report this formula of the parameters.", '"log(2) / k"'),
+    ] = None,
+    inverse: Annotated[
+        list[float] | None,
+        option(_FORMULA, "Read x back from a new y. Repeat it for replicates.", "Y"),
+    ] = None,
+    interval: Annotated[
+        Interval | None,
+        option(_FORMULA, "profile (the default, if quick), linear or bootstrap.", "METHOD"),
+    ] = None,
     absolute_sigma: Annotated[
         bool,
         option(_FORMULA, "Take sigma as true sizes, not relative ones.", None, "--absolute-sigma"),
@@ -120,7 +146,10 @@ def fit(
     loss: Annotated[
         LossName | None,
         option(
-            _FORMULA, "squared (the default), absolute for outliers, or poisson for counts.", "LOSS"
+            _FORMULA,
+            "squared (the default), absolute for outliers, poisson for counts, or binomial for "
+            "shares, with --weights.",
+            "LOSS",
         ),
     ] = None,
     by: Annotated[
@@ -179,6 +208,11 @@ def fit(
         "bound": bound,
         "fix": fix,
         "sigma": sigma,
+        "x_sigma": x_sigma,
+        "weights": weights,
+        "derive": derive,
+        "inverse": inverse,
+        "interval": interval,
         "absolute_sigma": absolute_sigma,
         "loss": loss,
         "by": by,
@@ -223,7 +257,7 @@ def fit(
             "background": 1 if background is None else background,
         }
         result = fit_spectrum(data, reading, target, x, sigma, peaks, **running)
-    elif formula is None:
+    elif not formula:
         from fitling.cli.tables import fit_table
         from fitling.tables.job import Roles
 
@@ -232,26 +266,19 @@ def fit(
         chosen = data, reading, roles, layers, class_weight, test, checkpoint, refit, seed
         result = fit_table(*chosen, **running, epochs=epochs)
     else:
-        from fitling.cli.formulas import fit_formula, settings_from
+        from fitling.cli.curves import Columns, Questions
+        from fitling.cli.formulas import fit_formulas, settings_from
 
         o.refuse_unused("to a formula", test=test, epochs=epochs, **for_tables)
         o.refuse_unused("without --by", shared=shared and not by)
+        o.refuse_unused("with --by", inverse=by and inverse)
         settings = settings_from(start or [], bound or [], fix or [], loss or LossName.SQUARED)
+        settings |= running | {"absolute_sigma": absolute_sigma, "seed": seed}
+        columns = Columns(target, sigma, x_sigma, weights, by)
+        questions = Questions(derive or (), inverse or (), interval and interval.value)
         with o.connected(cluster) as client:
-            result = fit_formula(
-                data,
-                reading,
-                target,
-                formula,
-                sigma,
-                by,
-                shared or [],
-                absolute_sigma=absolute_sigma,
-                seed=seed,
-                client=client,
-                **settings,
-                **running,
-            )
+            settings |= {"client": client} | ({"shared": shared or ()} if by else {})
+            result = fit_formulas(data, reading, formula, columns, questions, settings)
     result.deliver(out, report, json)
 
 

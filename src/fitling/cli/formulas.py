@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fitling.api.comparing import compare
 from fitling.api.fitting import fit
 from fitling.api.many import fit_many
-from fitling.cli.curves import LOSSES, fit_columns
+from fitling.api.pages import write_page
+from fitling.cli.curves import LOSSES, Columns, Questions, Rows
 from fitling.cli.output import Result
 from fitling.errors import FitlingError
 from fitling.files.names import find_name
 from fitling.files.tables import Options, open_table
 from fitling.models.formula import Formula
+from fitling.models.parameters import check_names
+from fitling.report.text import table as as_text
+
+_BY_NAME = "theta", "bounds", "fixed"
 
 
 def _number(text: str, whole: str, example: str) -> float:
@@ -50,32 +58,79 @@ def settings_from(
     return settings
 
 
-def fit_formula(
+def fit_formulas(
     data: Path,
     reading: Options,
-    target: str,
-    formula: str,
-    sigma: str | None,
-    by: str | None,
-    shared: Sequence[str],
-    **settings: Any,
+    texts: Sequence[str],
+    columns: Columns,
+    questions: Questions,
+    settings: dict[str, Any],
 ) -> Result:
-    parsed = Formula(formula)
-    with open_table(data, reading, [target, sigma, by]) as file:
-        target = find_name(target, file.names)
-        sigma, by = (name and find_name(name, file.names) for name in (sigma, by))
-        declared = [*settings["theta"], *settings["bounds"], *settings["fixed"], *shared]
-        usable = [
-            name for name in file.names if name not in (target, sigma) or name in parsed.names
-        ]
-        inputs = list(parsed.inputs_among(usable, declared).values())
-        if target in inputs or not inputs:
-            cause = f"uses the target {target!r}" if inputs else "uses no column"
-            raise FitlingError(
-                f"The formula {cause}. Its names are {parsed.names}, and the columns are "
-                f"{file.names[:20]}."
-            )
-        fitter = functools.partial(fit_many, shared=shared) if by else fit
-        return fit_columns(
-            functools.partial(fitter, formula, **settings), formula, file, inputs, target, sigma, by
+    if columns.by and texts[1:]:
+        raise FitlingError("With --by, give one --formula.")
+    formulas = list(map(Formula, texts))
+    declared = [name for key in (*_BY_NAME, "shared") for name in settings.get(key, ())]
+    names = list(dict.fromkeys(name for formula in formulas for name in formula.names))
+    for key in _BY_NAME if texts[1:] else ():
+        check_names(settings[key], names, key)
+    with open_table(data, reading, list(columns)) as file:
+        columns = Columns(*(name and find_name(name, file.names) for name in columns))
+        inputs = [_inputs(formula, file.names, columns, declared) for formula in formulas]
+        table = Rows.of(file, list(dict.fromkeys(itertools.chain(*inputs))), columns)
+    results = []
+    for formula, own in zip(formulas, inputs, strict=True):
+        chosen, asked = dict(settings), questions
+        if texts[1:]:  # Each formula takes the options that are about its own parameters.
+            chosen |= {
+                k: {n: v for n, v in settings[k].items() if n in formula.names} for k in _BY_NAME
+            }
+            derived = [t for t in questions.derived if _is_about(t, formula, names)]
+            asked = questions._replace(derived=derived)
+        fitter = functools.partial(fit_many if columns.by else fit, formula.text, **chosen)
+        results.append(table.fitted(fitter, formula.text, own, asked))
+    return _compared(results) if results[1:] else results[0]
+
+
+def _is_about(derived: str, formula: Formula, all_names: Sequence[str]) -> bool:
+    """A name that no formula has is left in, to be refused."""
+    return all(name in formula.names or name not in all_names for name in Formula(derived).names)
+
+
+def _inputs(formula: Formula, names: list[str], columns: Columns, declared: list[str]) -> list[str]:
+    taken = columns.target, columns.sigma, columns.x_sigma, columns.weights
+    usable = [name for name in names if name not in taken or name in formula.names]
+    inputs = list(formula.inputs_among(usable, declared).values())
+    if columns.target in inputs or not inputs:
+        cause = f"uses the target {columns.target!r}" if inputs else "uses no column"
+        raise FitlingError(
+            f"The formula {cause}. Its names are {formula.names}, and the columns are {names[:20]}."
         )
+    if columns.x_sigma and inputs[1:]:
+        raise FitlingError(f"--x-sigma needs a formula of one input, but this has {inputs}.")
+    return inputs
+
+
+def _compared(results: Sequence[Result]) -> Result:
+    """The model, the summary's own entries and the page are those of the lowest AIC."""
+    table = compare(*(result.model for result in results))
+    best = results[int(table["aic"].argmin())]
+    rows = [["formula", "parameters", "AIC", "BIC", "p against the one above"]]
+    for row in table.itertuples():
+        p_value = "" if math.isnan(row.p_value) else f"{row.p_value:.3g}"
+        rows.append([row.model, str(row.parameters), f"{row.aic:.1f}", f"{row.bic:.1f}", p_value])
+    verdict = [
+        f"The lowest AIC is that of {best.model.name}.",
+        "A p value holds only if one formula is a special case of the other.",
+    ]
+    lines = [line for result in results for line in (*result.lines, "")]
+    summary = best.summary | {"fits": [result.summary for result in results]}
+
+    def write_report(path: Path) -> None:
+        assert best.page
+        page = best.page()
+        page.paragraphs += verdict
+        page.tables = {"The formulas compared": rows, **page.tables}
+        write_page(path, page)
+
+    summary["comparison"] = table.to_dict("records")
+    return Result([*lines, as_text(rows), *verdict], summary, best.model, write_report)

@@ -21,6 +21,8 @@ class Result:
     summary: dict[str, Any]
     model: Any
     write_report: Callable[[Path], None]
+    page: Callable[[], Any] | None = None
+    """Makes the report's page, where more may be added to that."""
 
     def deliver(self, out: Path | None, report: Path | None, as_json: bool) -> None:
         # The model comes first: it is what took the time.

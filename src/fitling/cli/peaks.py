@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fitling.api.peaks import fit_peaks
-from fitling.cli.curves import fit_columns
+from fitling.cli.curves import Columns, Questions, Rows
 from fitling.cli.output import Result
 from fitling.errors import FitlingError
 from fitling.files.names import find_name
@@ -35,4 +35,4 @@ def fit_spectrum(
                 f"Name the peaks' axis with --x. The other columns are {others[:20]}."
             )
         name = f"{settings['shape']} peaks over a polynomial of degree {settings['background']}"
-        return fit_columns(fit, name, file, inputs, target, sigma)
+        return Rows.of(file, inputs, Columns(target, sigma)).fitted(fit, name, inputs, Questions())

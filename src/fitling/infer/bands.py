@@ -2,40 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fitling.errors import FitlingError
 from fitling.graph.node import Array
 from fitling.infer.uncertainty import Uncertainty
-from fitling.models.predictor import Predictor
-
-
-@np.errstate(all="ignore")
-def curve_error(
-    predictor: Predictor, fixed: Collection[str], uncertainty: Uncertainty, x: ArrayLike
-) -> Array:
-    """The standard error of each number in the prediction."""
-    slopes = predictor.slopes(x, fixed)
-    null = uncertainty.directions[uncertainty.is_null].T
-    is_open = (abs(slopes @ null) > 1e-6 * (abs(slopes) @ abs(null))).any(axis=-1)
-    return np.where(is_open, np.inf, np.hypot.reduce(slopes @ uncertainty.root.T, -1, initial=0))
 
 
 def band_of_numbers(
     centre: Array, error: Array, uncertainty: Uncertainty, level: float, is_for_a_point: bool
 ) -> tuple[Array, Array]:
-    from scipy.special import stdtrit
-
     if is_for_a_point and np.isnan(uncertainty.noise):
         raise FitlingError(
-            "A quantile's curve does not say where a new point will lie. For that, fit two, such "
+            "This loss does not say where a new point will lie. For that, fit two curves, such "
             "as fl.quantile_loss(0.025) and fl.quantile_loss(0.975)."
         )
     error = np.hypot(error, uncertainty.noise) if is_for_a_point else error
-    reach = stdtrit(max(float(uncertainty.freedom), 1), (1 + level) / 2) * error
+    reach = uncertainty.reach(level) * error
     return centre - reach, centre + reach
 
 
@@ -57,3 +40,13 @@ def band_of_counts(
     excess = np.maximum(error**2 / mean, 1e-9)
     low, high = nbinom.interval(level, mean / excess, 1 / (1 + excess))
     return np.where(np.isinf(error), 0, low)[()], np.where(np.isinf(error), np.inf, high)[()]
+
+
+@np.errstate(all="ignore")
+def band_of_shares(centre: Array, error: Array, reach: Array) -> tuple[Array, Array]:
+    """A probability's error is taken in the log of the odds, where it has no ends to pass."""
+    from scipy.special import expit, logit
+
+    share = np.clip(centre, 1e-300, 1 - 1e-16)
+    distance = reach * error / (share * (1 - share))
+    return expit(logit(share) - distance), expit(logit(share) + distance)

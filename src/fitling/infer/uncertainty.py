@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,10 +10,12 @@ from fitling.engines import Hardware
 from fitling.errors import FitlingError
 from fitling.files.records import Record, built
 from fitling.graph.node import Array, Shape
+from fitling.infer.information import Information, is_affordable
 from fitling.infer.sandwich import sandwich
 from fitling.losses.problem import DataProblem
-from fitling.solve.curvature import involved
-from fitling.solve.solution import Solution
+from fitling.solve.curvature import involved, of_normal
+from fitling.solve.plan import Method
+from fitling.solve.solution import Solution, is_converged
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,11 @@ class Uncertainty:
     @np.errstate(all="ignore")
     def of(cls, problem: DataProblem, solution: Solution, hardware: Hardware) -> Uncertainty | None:
         if (curvature := solution.curvature) is None:
-            return None
+            return cls._of_any_loss(problem, solution, hardware)
         loss, directions, is_null = problem.loss, curvature.directions, curvature.is_null
         freedom = curvature.freedom.astype(float)
-        if loss.targets == "counts" or (solution.plan.request.absolute_sigma and loss.is_squared):
-            # A count's variance is its mean, and its weight is half of one over that.
+        if loss.sets_the_noise or (solution.plan.request.absolute_sigma and loss.is_squared):
+            # A count's or a share's weight is half of one over its variance.
             noise = np.full_like(freedom, 1 if loss.is_squared else 0.5**0.5)
             freedom[:] = np.inf
         else:
@@ -51,6 +53,31 @@ class Uncertainty:
             is_null = is_null | is_open[:, None]
         noise *= problem.data.typical_error if loss.is_centred else np.nan
         return cls(directions, is_null, noise, freedom)
+
+    @classmethod
+    def _of_any_loss(
+        cls, problem: DataProblem, solution: Solution, hardware: Hardware
+    ) -> Uncertainty | None:
+        """A cross-entropy is a likelihood. A user's own loss may not be, so it gets a sandwich."""
+        plan, loss = solution.plan, problem.loss
+        is_an_optimum = plan.method is Method.QUASI_NEWTON and is_converged(solution.statuses)[0]
+        is_plain = loss.targets in ("classes", "any") and not (
+            plan.request.is_block or problem.penalty
+        )
+        if not (is_an_optimum and is_plain and is_affordable(problem)):
+            return None
+        information = Information(problem, replace(hardware, client=None))
+        *_, bend, scatter = information.at(solution.thetas[0], problem.arrays)
+        directions, is_null = of_normal(bend[None], np.sqrt(abs(np.diagonal(bend)))[None])
+        freedom = np.array([np.inf])
+        if loss.targets == "any":
+            # A loss with corners has no curvature to go by.
+            if is_null.any() or not np.isfinite(scatter).all() or problem.rows <= problem.size:
+                return None
+            freedom[0], root = problem.rows - problem.size, directions[0]
+            sizes, axes = np.linalg.eigh(root @ scatter @ root.T * (problem.rows / freedom[0]))
+            directions = (np.sqrt(np.maximum(sizes, 0))[:, None] * axes.T @ root)[None]
+        return cls(directions, is_null, np.array([np.nan]), freedom)
 
     @classmethod
     def from_record(cls, record: Record | None, groups: Shape, size: int) -> Uncertainty | None:
@@ -76,6 +103,29 @@ class Uncertainty:
     @property
     def errors(self) -> Array:
         return np.where(self.undetermined, np.inf, np.hypot.reduce(self.root, axis=-2, initial=0))
+
+    @np.errstate(all="ignore")
+    def error_along(self, slopes: Array) -> Array:
+        """The standard error of each quantity that has a row of these slopes by θ."""
+        null = (self.directions * self.is_null[..., None]).swapaxes(-1, -2)
+        is_open = (abs(slopes @ null) > 1e-6 * (abs(slopes) @ abs(null))).any(axis=-1)
+        spans = slopes @ self.root.swapaxes(-1, -2)
+        return np.where(is_open, np.inf, np.hypot.reduce(spans, -1, initial=0))
+
+    def reach(self, level: float) -> Array:
+        """How many standard errors an interval extends on either side."""
+        from scipy.special import stdtrit
+
+        if not (isinstance(level, float | np.floating) and 0 < level < 1):
+            raise FitlingError(f"level is a probability such as 0.95, not {level!r}.")
+        return stdtrit(np.maximum(self.freedom, 1), (1 + level) / 2)
+
+    @property
+    @np.errstate(all="ignore")
+    def correlation(self) -> Array:
+        """It is NaN for the undetermined parameters."""
+        root = self.root / np.where(self.undetermined, np.nan, self.errors)[..., None, :]
+        return np.clip(root.swapaxes(-1, -2) @ root, -1, 1)
 
     @property
     @np.errstate(over="ignore")

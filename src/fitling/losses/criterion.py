@@ -14,7 +14,7 @@ from fitling.pickling import Immutable
 
 Comparison = Callable[[Tensor, Tensor], Tensor]
 """A function of one example's prediction and its y."""
-Targets = Literal["numbers", "counts", "classes", "any"]
+Targets = Literal["numbers", "counts", "shares", "classes", "any"]
 
 
 def squared_error(prediction: Tensor, y: Tensor) -> Tensor:
@@ -59,6 +59,11 @@ class Criterion(Immutable):
     @property
     def is_squared(self) -> bool:
         return self.function is squared_error
+
+    @property
+    def sets_the_noise(self) -> bool:
+        """Whether y's variance follows from its mean."""
+        return self.targets in ("counts", "shares", "classes")
 
     @property
     def is_robust(self) -> bool:

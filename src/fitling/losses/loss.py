@@ -137,6 +137,14 @@ poisson_loss = Loss(
 )
 
 
+binomial_loss = Loss(
+    lambda chance, share: _poisson(chance, share) + _poisson(1 - chance, 1 - share),
+    name="binomial loss",
+    targets="shares",
+    reweighting=lambda chance, share: 0.5 / np.maximum(chance * (1 - chance), _LEAST_MEAN),
+)
+
+
 def relaxed_poisson_loss(floor: float) -> Loss:
     """Poisson's above the floor, and a slope back up to it below, where a network may stray."""
 
@@ -198,6 +206,12 @@ describe(
     poisson_loss,
     "Half the mean deviance of counts. The model gives the mean count.",
     f"round(fl.poisson_loss{_ON_POINTS}, 4)\n0.2164",
+)
+describe(
+    binomial_loss,
+    "Half the mean deviance of shares of trials. The model gives the probability, and `weights` "
+    "the numbers of trials.",
+    "round(fl.binomial_loss('a * x')([1], [0.2], weights=[10])([0.5]), 4)\n1.9274",
 )
 describe(
     cross_entropy_loss,

@@ -160,10 +160,12 @@ def _refuse_broadcasting(term: Node, prediction: Node, y: Node) -> None:
 
 def _check_targets(loss: Criterion, prediction: Node, data: Data) -> None:
     y = data.y
-    if data.sigma is not None and loss.targets in ("counts", "classes"):
+    if data.sigma is not None and loss.sets_the_noise:
         raise FitlingError(f"sigma does not apply to {loss.name}. Use weights.")
     if loss.targets == "counts":
         wrong, rule = y < 0, "Counts cannot be negative."
+    elif loss.targets == "shares":
+        wrong, rule = (y < 0) | (y > 1), "Give the share of trials, k / n, with weights=n."
     elif loss.targets != "classes":
         return
     elif loss.scores_each_label:

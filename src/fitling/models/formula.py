@@ -163,6 +163,13 @@ class Formula:
                 return lambda values, constant: values[name]
             case ast.Subscript(value=array, slice=ast.Constant(value=int() as position)):
                 function, operands = operator.itemgetter(position), [array]
+            case ast.Subscript(value=array, slice=ast.Tuple(elts=places)) if all(
+                isinstance(k, ast.Constant) and type(k.value) is int for k in places
+            ):
+                function, operands = (
+                    operator.itemgetter(tuple(map(ast.literal_eval, places))),
+                    [array],
+                )
             case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
                 function, operands = _OPERATORS[type(op)], [operand]
             case (

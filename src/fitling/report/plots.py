@@ -38,98 +38,24 @@ def show_dates(ax: Any, zone: Any = None) -> None:
     ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator(), zone))
 
 
-def _dots(ax: Any, x: Any, y: Any, **style: Any) -> None:
-    x, y = np.ravel(x), np.ravel(y)
-    some = (
-        np.random.default_rng(0).permutation(len(x))[:_MOST_POINTS]
-        if len(x) > _MOST_POINTS
-        else slice(None)
-    )
-    is_crowded = len(x) > 200
-    ax.scatter(
-        x[some],
-        y[some],
-        **{
-            "s": 8 if is_crowded else 22,
-            "alpha": 0.4 if is_crowded else 0.85,
-            "color": DATA,
-            "linewidths": 0,
-            **style,
-        },
-    )
-
-
-def curve(
-    ax: Any,
-    x: Any,
-    y: Any,
-    grid: Any,
-    fitted: Any,
-    band: Any = None,
-    names: Sequence[str] = ("x", "y"),
-) -> Any:
-    ax = axes(ax, *names)
-    _dots(ax, x, y, label="data")
-    ax.plot(grid, fitted, color=MODEL, label="fit")
-    if band is not None and np.isfinite(band).all():
-        limits = ax.get_ylim()
-        ax.fill_between(grid, *band, color=MODEL, alpha=0.18, linewidth=0, label="95% band")
-        ax.set_ylim(
-            np.clip(ax.get_ylim(), limits[0] - np.ptp(limits) / 3, limits[1] + np.ptp(limits) / 3)
-        )
-    ax.legend(frameon=False)
-    return ax
-
-
-def complex_curve(ax: Any, x: Any, y: Any, fitted: Any, names: Sequence[str]) -> Any:
-    """Each row of y and of `fitted` holds a real part and an imaginary one."""
-    ax = axes(ax, *names)
-    for k, (part, colour) in enumerate({"real": DATA, "imaginary": SECOND}.items()):
-        _dots(ax, x, y[..., k], color=colour, label=f"{part} part")
-        ax.plot(x, fitted[..., k], color=MODEL, label="fit" if k else None)
-    # Frequencies are often swept by decades.
-    ax.set_xscale("log" if x.min() > 0 and np.median(x) < 0.05 * x.max() else "linear")
-    ax.legend(frameon=False)
-    return ax
-
-
-def terms(ax: Any, grid: Any, parts: Any) -> Any:
-    """Adds each term of a sum to a picture of the curve."""
-    for k, part in enumerate(parts):
-        ax.plot(
-            grid,
-            part,
-            color=SECOND,
-            linewidth=1,
-            alpha=0.7,
-            label=None if k else "terms that add up to it",
-        )
-    ax.autoscale(axis="y")
-    ax.legend(frameon=False)
-    return ax
-
-
-def peaks(ax: Any, grid: Any, background: Any, each: Any) -> Any:
-    """Adds the background, and each peak over it, to a picture of the curve."""
-    for k, curve in enumerate(each):
-        label = None if k else "peaks"
-        ax.fill_between(grid, background, curve, color=SECOND, alpha=0.3, lw=0.8, label=label)
-    ax.plot(grid, background, color="0.3", linewidth=1, linestyle="--", label="background")
-    ax.legend(frameon=False)
-    return ax
+def dots(ax: Any, x: Any, y: Any, **style: Any) -> None:
+    is_crowded = np.size(x) > 200
+    usual = {"s": 8, "alpha": 0.4} if is_crowded else {"s": 22, "alpha": 0.85}
+    usual |= {"s": 2, "rasterized": True} if np.size(x) > _MOST_POINTS else {}
+    ax.scatter(np.ravel(x), np.ravel(y), **{"color": DATA, "linewidths": 0, **usual, **style})
 
 
 def residuals(ax: Any, x: Any, errors: Any, x_name: str) -> Any:
     ax = axes(ax, x_name, "actual − predicted")
-    _dots(ax, x, errors)
+    dots(ax, x, errors)
     ax.axhline(0, color=MODEL, linewidth=1)
     return ax
 
 
 def actual(ax: Any, y: Any, predicted: Any, name: str = "y") -> Any:
     ax = axes(ax, f"actual {name}", "predicted")
-    _dots(ax, y, predicted)
-    ax.plot(*[[np.min(y), np.max(y)]] * 2, color=MODEL, linewidth=1)
+    dots(ax, y, predicted)
+    ax.plot(*[[np.nanmin(y), np.nanmax(y)]] * 2, color=MODEL, linewidth=1)
     return ax
 
 
@@ -247,7 +173,7 @@ def grid(ax: Any, titles: Sequence[object]) -> tuple[Any, list[Any]]:
 
 
 def small_curve(ax: Any, x: Any, y: Any, grid: Any, fitted: Any) -> None:
-    _dots(ax, x, y, s=5)
+    dots(ax, x, y, s=5)
     ax.plot(grid, fitted, color=MODEL, linewidth=1)
 
 

@@ -20,6 +20,18 @@ def to_its_error(value: float, error: float) -> str:
     return f"{value:.{min(max(math.ceil(math.log10(abs(value) / error)) + 3, 4), 12)}g}"
 
 
+def rounded(value: float, error: float) -> str:
+    """A number down to the second digit of its error."""
+    if not (0 < error < math.inf and math.isfinite(value)):
+        return f"{value:.6g}"
+    size = math.floor(math.log10(max(abs(value), error)))
+    last = max(math.floor(math.log10(float(f"{error:.2g}"))) - 1, size - 11)
+    if -5 < size < 7:
+        return f"{round(value, -last) + 0.0:.{max(-last, 0)}f}"
+    own = math.floor(math.log10(abs(value))) if value else last
+    return f"{value:.{own - last}e}" if own >= last and value else "0"
+
+
 def printable(text: object) -> str:
     """Users' text, with control characters spelt out so that they cannot steer a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))

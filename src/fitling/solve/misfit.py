@@ -95,15 +95,19 @@ def misfits(
 def _residuals(problem: DataProblem, thetas: Array, runtime: Runtime) -> tuple[Array, Array]:
     """Weighted; and for each group, a sum of their squares that rounding may account for."""
     data, guess = problem.data, problem.predictions(thetas, runtime.hardware)
-    is_count = problem.loss.targets == "counts"
-    roots = np.sqrt(data.precisions / np.maximum(guess, 1) if is_count else data.precisions)
+    variances: Array | float = 1.0
+    if problem.loss.targets == "counts":
+        variances = np.maximum(guess, 1)
+    elif problem.loss.targets == "shares":
+        variances = np.maximum(guess * (1 - guess), 0.25 / np.maximum(data.precisions, 1))
+    roots = np.sqrt(data.precisions / variances)
     y = data.y * roots
     return guess * roots - y, 1e-14 * variations(problem) + 1e-26 * problem.group_sums(y, y)
 
 
 def _knows_noise(problem: DataProblem, plan: Plan) -> bool:
     is_given = plan.request.absolute_sigma and problem.loss.is_squared
-    return is_given or problem.loss.targets == "counts"
+    return is_given or problem.loss.sets_the_noise
 
 
 def _ratios(

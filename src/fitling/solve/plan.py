@@ -27,7 +27,7 @@ MOST_PARAMETERS = 2000
 _MOST_IN_A_HANDFUL = 40
 MOST_SEARCHED, _MOST_SEARCHED_IN_TERMS = 48, 400
 """Beyond this many nonlinear parameters, random candidates are hopeless, unless term by term."""
-_WORK_OF_A_MINUTE = 8e11
+_WORK_OF_A_MINUTE = 6.5e11
 """On two cores. It is no clock, so a faster machine gives the same θ sooner."""
 _LEAST_ROWS_TO_HOLD_SOME_OUT, _MOST_HELD_OUT_ROWS = 200, 20_000
 
