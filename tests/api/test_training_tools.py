@@ -166,3 +166,27 @@ def test_bytes_are_never_all_converted():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.5 * images.nbytes
+
+
+def test_a_mask_for_each_image_is_learnt_measured_and_reported(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (40, 4, 4), np.uint8)
+
+    def brightest(outputs, y):
+        return np.bincount(y.ravel())[1]
+
+    fit = fl.fit(
+        fl.conv2d(1, 1), images, images > 99, loss=fl.cross_entropy_loss, metrics=brightest
+    )
+    fit.report(tmp_path / "page.html")
+
+    assert fit.history["brightest"][-1] == np.sum(images > 99)
+    assert np.mean((fit.predict(images) > 0) == (images > 99)) > 0.95
+
+
+def test_a_pixel_that_is_rarely_lit_gets_no_huge_weight():
+    pixels = np.random.default_rng(0).random((100, 40))
+    pixels[:, 0] = np.where(np.arange(100) < 2, 0.004, 0)
+
+    fit = fl.fit(fl.stack(fl.dense(8, fl.relu), fl.dense(1)), pixels, pixels[:, 1], epochs=3)
+
+    assert abs(fit.params["W1"][:, 0]).max() < 10 * abs(fit.params["W1"][:, 1:]).max()

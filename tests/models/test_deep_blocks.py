@@ -185,3 +185,34 @@ def test_a_network_prints_its_blocks_and_a_fit_their_sizes():
 def test_wrong_shapes_are_named(block, shape, cause):
     with pytest.raises(fl.FitlingError, match=cause):
         fl.fit(fl.stack(block, fl.flatten(), fl.dense(1)), np.ones((4, *shape)), np.ones(4))
+
+
+def test_signals_are_pooled_along_their_length_and_a_strided_branch_thins_its_shortcut():
+    x = np.random.default_rng(0).normal(size=(5, 6, 2))
+    block = fl.residual(strided := fl.conv2d(3, 3, stride=2))
+    W, b, skip = theta_for(block, x.shape)
+
+    np.testing.assert_allclose(block(x, W, b, skip), strided(x, W, b) + x[::2, ::2] @ skip.T)
+    np.testing.assert_allclose(fl.max_pool(2)(x[0]), np.maximum(x[0, ::2], x[0, 1::2]))
+    np.testing.assert_allclose(fl.signal_mean()(x), x.mean(axis=(0, 1)))
+
+
+def test_a_deep_residual_stack_starts_at_an_ordinary_size():
+    branch = fl.residual(fl.stack(fl.dense(16, fl.relu), fl.dense(16)))
+    x = np.random.default_rng(0).normal(size=(50, 16))
+
+    fit = fl.fit(fl.stack(*[branch] * 30), x, x, optimizer=fl.sgd(0), updates=1)
+
+    assert fit.predict(x).std() < 5
+
+
+@pytest.mark.parametrize(
+    "block", [fl.lstm(4), fl.gru(4), fl.attention(1), fl.conv2d(2, 3)], ids=str
+)
+def test_the_units_of_x_change_nothing(block):
+    x = np.random.default_rng(0).random((60, 5, 4))
+    network = fl.stack(block, fl.flatten(), fl.dense(1))
+
+    one, other = (fl.fit(network, k * x, x[:, 2, 1], epochs=3).loss for k in (1, 256))
+
+    assert one == pytest.approx(other, rel=1e-3)

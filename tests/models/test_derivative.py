@@ -64,3 +64,20 @@ def test_a_block_is_fitted_to_its_slopes_and_saved(tmp_path):
     values = np.ravel([network(one, *fit.theta) for one in t])
     np.testing.assert_allclose(values - values.mean(), np.sin(t), atol=0.03)
     np.testing.assert_allclose(fl.load(tmp_path / "m.fitling").predict(t), np.cos(t), atol=0.06)
+
+
+def test_boundary_values_near_zero_do_not_set_the_solutions_size():
+    network, ends = fl.stack(fl.dense(8, np.tanh), fl.dense(1)), np.array([0.0, 1.0])
+    bend = fl.derivative(fl.derivative(network))
+
+    def physics(*theta):
+        def gap(_, t):
+            return 0.0, bend(t, *theta) + np.pi**2 * np.sin(np.pi * t)
+
+        return np.mean(fl.scan(gap, 0.0, np.linspace(0, 1, 20))[1] ** 2)
+
+    fit = fl.fit(
+        network, ends, np.sin(np.pi * ends), penalty=physics, optimizer=fl.lbfgs(), updates=300
+    )
+
+    assert fit.predict(0.5) == pytest.approx(1, abs=0.02)

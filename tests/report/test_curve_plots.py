@@ -26,14 +26,14 @@ def test_a_zero_dose_stays_on_a_logarithmic_axis_over_its_residual():
 
 
 @pytest.mark.parametrize(
-    ("count", "label"), [(20_000, "data"), (150_000, "data (50,000 of 150,000)")]
+    ("count", "label"), [(20_000, "data"), (150_000, "data (30,000 of 150,000)")]
 )
 def test_no_point_is_left_out_unsaid(count, label):
     x = np.linspace(0, 1, count)
 
     points = drawn(fl.fit("a * x", x, x + np.sin(1e4 * x**2)))[0].collections[0]
 
-    assert points.get_label() == label and len(points.get_offsets()) == min(count, 50_000)
+    assert points.get_label() == label and len(points.get_offsets()) == min(count, 30_000)
 
 
 def test_complex_data_and_images():

@@ -128,7 +128,9 @@ def fit(
     recipe = Recipe.bare(model, x, theta, constraints.names)
     runtime = runtime_for(recipe, engine, threads, client, seed)
     request = Request(optimizer, epochs, updates, batch_size, checkpoint)
-    request = replace(request, metrics=() if metrics is None else metrics, callback=callback)
+    request = replace(
+        request, metrics=[metrics] if callable(metrics) else metrics or (), callback=callback
+    )
     request = replace(request, absolute_sigma=absolute_sigma, is_block=recipe.is_block)
     recipe = recipe.suited_to(x, y, shape_of(y), gives_y(loss))
     # With no optimizer, a block computes in float32 only if that keeps the data's detail.

@@ -86,7 +86,8 @@ def fit_page(fit: Inference, target: str | None = None, shown: Printout | None =
 
 def _linear_loss(sample: DataProblem, constant: Array) -> float:
     """The least loss of a model that is linear in x, starting from the constant guess."""
-    sample = replace(sample, data=replace(sample.data, x=sample.model.points(sample.data.x)))
+    points = sample.model.points(sample.data.x).astype(sample.data.y.dtype)
+    sample = replace(sample, data=replace(sample.data, x=points))
     x = columns_of(sample.data)["x"]
     start = {"W": np.zeros((*np.shape(constant), x.size)), "b": np.asarray(constant)}
     model = Recipe(lambda x, W, b: W @ x.flatten() + b, None, x.dtype).traced(x.shape, dict(start))

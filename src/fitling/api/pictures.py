@@ -260,7 +260,7 @@ class Pictures:
 
     def confusion(self, ax: Axes | None) -> Axes:
         logits, y = self.predicted, self.rows[1]
-        if logits[0].size == 1:
+        if logits[0].size == 1 or (self.sample and self.sample.loss.scores_each_label):
             return plots.confusion(ax, y > 0.5, (logits > 0).astype(int), [0, 1])
         labels = y.argmax(axis=-1) if y.shape == logits.shape else y
         return plots.confusion(ax, labels, logits.argmax(axis=-1), range(logits.shape[-1]))

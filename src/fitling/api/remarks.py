@@ -16,6 +16,7 @@ from fitling.solve.plan import UNUSED, Method
 from fitling.solve.solution import Solution, Status, history_of
 
 _FEW_UPDATES = 100
+_DEAD = "Stuck{}: training has found next to nothing."
 ENDINGS = {
     Status.CONVERGED: "Converged{}.",
     Status.UNDETERMINED: "Converged{}.",
@@ -64,7 +65,8 @@ def _of_the_run(solution: Solution) -> Iterator[str]:
     if plan.method is Method.DESCENT:
         updates = counted(int(history["update"].max(initial=0)), "update")
         length = f"{updates} of gradient descent, in {counted(epochs, 'epoch')}"
-    yield ENDINGS[solution.status].format(f" after {length}")
+    is_dead = plan.method is Method.DESCENT and solution.status is Status.STUCK
+    yield (_DEAD if is_dead else ENDINGS[solution.status]).format(f" after {length}")
     is_short = plan.method is Method.DESCENT and plan.request.epochs and epochs < _FEW_UPDATES
     if is_short and not plan.batch_size and solution.status is Status.NOT_CONVERGED:
         yield "With no batch_size, an epoch is one update on all the rows. Try batch_size=32."

@@ -30,7 +30,7 @@ from fitling.solve.solution import Solution, Status, history_of
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LEAST_ROWS_DRAWN, _MOST_NUMBERS_DRAWN = 2000, 2**17
+_LEAST_ROWS_DRAWN, _MOST_NUMBERS_DRAWN = 2000, 2**16
 _NUMBERS = ("loss", "history", "rows", "_path")
 _PLAIN_FIELDS = (*_NUMBERS, "message", "engine", "loss_name", "fixed", "_targets", "about")
 
@@ -39,7 +39,7 @@ def sample_of(problem: DataProblem) -> DataProblem:
     """A copy of the rows for pictures: all of them, or of very many, evenly spaced ones."""
     data = problem.data
     most = max(_MOST_NUMBERS_DRAWN // (data.x[0].size + data.y[0].size), _LEAST_ROWS_DRAWN)
-    return replace(problem, data=data[:: -(-len(data) // most) | 1].copy(), spans=None)
+    return replace(problem, data=data.thinned(-(-len(data) // most) | 1), spans=None)
 
 
 class Fit(Inference):

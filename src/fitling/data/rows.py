@@ -103,8 +103,9 @@ class Data:
         """A copy."""
         return Data(**{name: array.astype(dtype) for name, array in self.named.items()})
 
-    def copy(self) -> Data:
-        return Data(**{name: array.copy() for name, array in self.named.items()})
+    def thinned(self, step: int) -> Data:
+        """A copy of every so many rows."""
+        return Data(**{name: array[::step].copy() for name, array in self.named.items()})
 
     def sample(self, most: int, seed: int = 0) -> Data:
         """All the rows, or this many at random, in their order."""

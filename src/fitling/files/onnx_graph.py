@@ -161,11 +161,20 @@ class Writer:
             return self.operator(
                 _REDUCTIONS[attrs[0]], x, self.constant([axis + 1 for axis in attrs[1]]), keepdims=0
             )
-        if op in (views.cut, views.window):
-            (positions,) = op.numpy(node)(np.arange(source.size).reshape(1, *source.shape))
-            return self.operator(
-                "Gather", self.operator("Flatten", x), self.constant(positions), axis=1
+        if op is views.cut:
+            starts, steps, counts = np.transpose(attrs[0])
+            # An end of -1 would count from the other side.
+            ends = np.where((stops := starts + steps * counts) < 0, -(2**62), stops)
+            axes = np.arange(1, node.ndim + 1)
+            return self.operator("Slice", x, *map(self.constant, (starts, ends, axes, steps)))
+        if op is views.window:
+            axis, places = (
+                attrs[0] + 1,
+                np.arange(node.shape[attrs[0]])[:, None] + np.arange(attrs[1]),
             )
+            runs = self.operator("Gather", x, self.constant(places), axis=axis)
+            others = [k for k in range(node.ndim + 1) if k != axis + 1]
+            return self.operator("Transpose", runs, perm=[*others, axis + 1])
         raise _cannot_export(op.name)
 
     def _elementwise(self, node: Node) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fitling.graph.node import Array, Shape
 from fitling.graph.traced import Tensor
+from fitling.graph.views import squeezed
 from fitling.pickling import Immutable
 
 Comparison = Callable[[Tensor, Tensor], Tensor]
@@ -47,10 +48,11 @@ class Criterion(Immutable):
     """What takes this loss's place where an example has several labels."""
 
     def suited_to(self, output_shape: Shape, y: Array) -> Criterion:
-        if not self.for_several_labels or y.shape[1:] != output_shape or y[0].size == 1:
+        is_alike = squeezed(y.shape[1:]) == squeezed(output_shape) and y[0].size > 1
+        if not (self.for_several_labels and is_alike):
             return self
-        has_several = (y.sum(axis=-1) > 1).any() and ((y == 0) | (y == 1)).all()
-        return self.for_several_labels if has_several else self
+        are_ones = (y.reshape(-1, output_shape[-1]).sum(axis=-1) > 1).any() or output_shape[-1] == 1
+        return self.for_several_labels if are_ones and ((y == 0) | (y == 1)).all() else self
 
     def in_units_of(self, unit: float) -> Criterion:
         """The same loss, for y divided by this."""

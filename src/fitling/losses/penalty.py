@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -35,6 +36,16 @@ def _traced(penalty: Penalty, model: Model) -> Node:
             "penalty is a function of θ, as in lambda W, b: 0.01 * np.sum(W**2), not "
             f"{penalty!r:.60}."
         )
+    try:
+        inspect.signature(penalty).bind(*model.parameters)
+    except TypeError:
+        if not model.form.is_starred:
+            names = ", ".join(model.parameters)
+            raise FitlingError(
+                f"The penalty takes all of θ, in order: lambda {names}: ..."
+            ) from None
+    except ValueError:
+        pass  # NumPy's own functions may have no signature.
     node = trace(tracing_copy(_taking_theta(penalty, model)), list(model.parameters.values()))
     if node.size != 1:
         raise FitlingError(f"The penalty must be one number, not shape {node.shape}. Sum it.")

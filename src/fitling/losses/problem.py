@@ -15,6 +15,7 @@ from fitling.engines import Hardware
 from fitling.engines.rowwise import by_group
 from fitling.errors import FitlingError
 from fitling.graph.elementwise import cast
+from fitling.graph.interpreter import evaluate
 from fitling.graph.node import Array, Node, constant, substitute
 from fitling.graph.traced import Traced
 from fitling.graph.views import squeezed
@@ -47,6 +48,14 @@ class Problem:
         return (
             Traced(term) + Traced(cast(self.penalty, term.dtype)) * (self.divisor / self.rows)
         ).node
+
+    @property
+    def penalty_at_zero(self) -> float:
+        """It is 0 for one that only shrinks θ, but not for an equation with a source."""
+        if self.penalty is None:
+            return 0.0
+        (value,) = evaluate([self.penalty], self.values_of(np.zeros(self.size)))
+        return float(np.nan_to_num(abs(value), nan=0, posinf=0))
 
     @property
     def training_term(self) -> Node:

@@ -143,9 +143,12 @@ def _gives_probabilities(output: Node) -> bool:
 
 
 def _mismatch(prediction: Node, target_shape: Shape) -> FitlingError:
+    hint = " For class labels, pass loss=fl.cross_entropy_loss." * (not target_shape)
+    if prediction.ndim > max(len(target_shape), 1):
+        hint = " After an image or a signal, put fl.flatten() or fl.signal_mean() before it."
     return FitlingError(
         f"For one example the model gives shape {prediction.shape}, but a row of y has shape "
-        f"{target_shape}. Make the last layer as wide as y. If a parameter is meant to be an "
+        f"{target_shape}. Make the last layer as wide as y.{hint} If a parameter is meant to be an "
         "array, give its shape, as in theta={'w': fl.unknown(3)}."
     )
 
@@ -186,4 +189,5 @@ def _check_targets(loss: Criterion, prediction: Node, data: Data) -> None:
         )
     if wrong.any():
         row = first_row_where(wrong)
-        raise FitlingError(f"y is {y[row]} in row {row} (counting from 0). {rule}")
+        shown = np.array2string(y[row], threshold=12, edgeitems=2) if y.ndim > 1 else y[row]
+        raise FitlingError(f"y is {shown} in row {row} (counting from 0). {rule}")

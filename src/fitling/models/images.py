@@ -68,11 +68,18 @@ def conv2d(
     window, (down, across) = _pair("A filter's size", size), _pair("A stride", stride)
     check_activation(activation)
     if padding not in ("same", "valid"):
-        raise FitlingError(f"padding is 'same' or 'valid', not {padding!r}.")
+        raise FitlingError(
+            f"padding is 'same', like PyTorch's size // 2, or 'valid', not {padding!r}."
+        )
     margins = [((n - 1) // 2, n // 2) if padding == "same" else (0, 0) for n in (*window, 1)]
 
     def correlate(x: Tensor, W: Tensor, b: Tensor) -> Tensor:
         image = np.pad(np.reshape(x, (*np.shape(x)[:2], -1)), margins)
+        if image.shape[-1] != np.shape(W)[-1]:
+            raise FitlingError(
+                f"These filters are for {np.shape(W)[-1]} channels, but the image has shape "
+                f"{np.shape(x)}. A block takes one example; for many, use fit.predict."
+            )
         windows = sliding_window_view(image, window, axis=(0, 1))[::down, ::across]
         return activated(np.einsum("hwcij,fijc->hwf", windows, W, optimize=True) + b, activation)
 
@@ -85,16 +92,20 @@ def conv2d(
 
 @named_by_its_call
 def max_pool(size: Size) -> Block:
-    """The largest value in each patch of an image. Rows and columns that fill no patch are dropped.
+    """The largest value in each whole patch of an image, or in each stretch of a signal.
+
+    With one number as the size, an example of two axes is a signal: length × channels.
 
     Examples
     --------
-    >>> fl.max_pool(2)(np.array([[1, 2, 0, 0], [4, 3, 0, 5]]))
-    array([[4, 5]])
+    >>> fl.max_pool(2).output_shape((28, 28, 8)), fl.max_pool(2).output_shape((28, 8))
+    ((14, 14, 8), (14, 8))
     """
-    down, across = _pair("A pool's size", size)
+    window = _pair("A pool's size", size)
 
     def pool(x: Tensor) -> Tensor:
+        is_a_signal = np.ndim(x) == 2 and np.ndim(size) == 0
+        down, across = (window[0], 1) if is_a_signal else window
         _channels(np.shape(x), (down, across))
         rows, columns, rest = len(x) // down, np.shape(x)[1] // across, np.shape(x)[2:]
         patches = x[: rows * down, : columns * across].reshape(rows, down, columns, across, *rest)

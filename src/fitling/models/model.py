@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fitling.data.examples import Table, column_names
-from fitling.data.form import Form, holds_complex
+from fitling.data.form import Form, holds_complex, shape_of
 from fitling.data.inputs import by_name, meanings_of
 from fitling.data.meaning import Meaning
 from fitling.errors import FitlingError
@@ -145,6 +145,9 @@ class Recipe:
     def suited_to(self, x: Table, y: Table, y_shape: Shape, gives_y: bool) -> Recipe:
         """For one fit's x and y."""
         form = replace(self.form, is_complex=holds_complex(y)).on(x, y_shape, self.is_function)
+        is_short_list = self.is_block and type(x) is list and len(x) not in y_shape[:1]
+        if is_short_list and {shape_of(part)[:1] for part in x} == {y_shape[:1]}:
+            raise FitlingError("x is a list of arrays. For several inputs, make it a tuple.")
         are_arrays = type(x) is tuple and all(hasattr(part, "shape") for part in x)
         # A function that is given frames, or grids like y, keeps them as they are.
         is_plain = are_arrays and not form.columns and all(isinstance(p, np.ndarray) for p in x)

@@ -84,9 +84,16 @@ def stack(*blocks: Block | Activation) -> Block:
     )
 
 
+def _thinned(x: Tensor, shape: Shape) -> Tensor:
+    steps = [-(-have // want) for have, want in zip(np.shape(x)[:-1], shape, strict=False)]
+    return x[tuple(slice(None, None, step) for step in steps)] if steps else x
+
+
 @named_by_its_call
 def residual(block: Block) -> Block:
     """x + block(x). If the block changes the last axis, x passes through a learnt matrix.
+
+    If the block has a stride, x is thinned by it too.
 
     Examples
     --------
@@ -99,18 +106,19 @@ def residual(block: Block) -> Block:
         made, given = block.output_shape(one_array(shape)), shape
         if len(made) == len(shape) + 1:
             given = (*shape, 1)
-        if made[:-1] != given[:-1]:
+        if len(made) != len(given) or _thinned(np.empty(given, bool), made).shape[:-1] != made[:-1]:
             raise FitlingError(
-                f"A residual block may change only the last axis, not {shape} into {made}."
+                "A residual block may change the last axis, and stride along the others, but not "
+                f"turn {shape} into {made}."
             )
         own = block.shapes(shape)
         name = "skip" + "_" * sum(name.startswith("skip") for name in own)
-        return own | ({} if made == given else {name: (made[-1], given[-1])})
+        return own | ({} if made[-1:] == given[-1:] else {name: (made[-1], given[-1])})
 
     def add_shortcut(x: Tensor, *theta: Tensor) -> Tensor:
         count = len(block.shapes(np.shape(x)))
         result = block(np.copy(x), *theta[:count])
-        x = np.reshape(x, (*np.shape(result)[:-1], -1)) if np.ndim(result) else x
+        x = _thinned(np.expand_dims(x, -1) if np.ndim(x) < np.ndim(result) else x, np.shape(result))
         return result + (x @ theta[count].T if theta[count:] else x)
 
     return Block(add_shortcut, shapes)

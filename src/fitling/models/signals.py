@@ -80,14 +80,14 @@ def conv1d(filters: int, width: int, activation: Activation | None = None) -> Bl
 
 @named_by_its_call
 def signal_mean() -> Block:
-    """The mean of each channel along the signal.
+    """The mean of each channel along a signal, or over an image.
 
     Examples
     --------
     >>> fl.signal_mean()(np.array([[1, 10], [3, 30]]))
     array([ 2., 20.])
     """
-    return as_block(lambda x: np.mean(x, axis=0))
+    return as_block(lambda x: np.mean(x, axis=(0, 1) if np.ndim(x) == 3 else 0))
 
 
 def _recurrent_shapes(gates: int, width: int, shape: Shape) -> dict[str, Shape]:
@@ -109,11 +109,9 @@ def lstm(width: int) -> Block:
     check_count("An LSTM's width", width)
 
     def remember(x: Tensor, W: Tensor, U: Tensor, b: Tensor) -> Tensor:
-        weights = np.concatenate([W, U], axis=1)
-
         def step(state: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
             hidden, cell = state
-            enter, keep, new, leave = np.split(weights @ np.concatenate([item, hidden]) + b, 4)
+            enter, keep, new, leave = np.split(W @ item + U @ hidden + b, 4)
             cell = sigmoid(keep) * cell + sigmoid(enter) * np.tanh(new)
             hidden = sigmoid(leave) * np.tanh(cell)
             return (hidden, cell), hidden
@@ -165,10 +163,8 @@ def attention(heads: int, causal: bool = False) -> Block:
 
     def attend(x: Tensor, W: Tensor, b: Tensor, V: Tensor, c: Tensor) -> Tensor:
         signal, steps = _as_signal(x), np.arange(len(x))
-        queries, keys, values = (
-            np.reshape(signal @ weights.T + bias, (len(x), heads, -1))
-            for weights, bias in zip(np.split(W, 3), np.split(b, 3), strict=True)
-        )
+        parts = np.reshape(signal @ W.T + b, (len(x), 3, heads, -1))
+        queries, keys, values = parts.swapaxes(0, 1)
         scores = np.einsum("thd,shd->hts", queries, keys) * keys.shape[-1] ** -0.5
         if causal:
             scores = np.where(steps <= steps[:, None], scores, -np.inf)

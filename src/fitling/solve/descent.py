@@ -25,6 +25,7 @@ from fitling.solve.update_graph import UPDATES_DONE, UpdateGraph
 
 _SECONDS_IN_A_SLICE = 0.05
 _WORK_IN_THE_FIRST_SLICE = 10**8
+_UPDATES_THAT_TELL = 2000
 _MOST_PARAMETERS_WITH_A_PATH = 16
 
 
@@ -45,7 +46,8 @@ class Descent:
         self.between_checks = self.in_epoch * plan.epochs_between_checks
 
     def _constant_loss(self) -> float:
-        return (isinstance(self.problem, DataProblem) and rough_constant_loss(self.problem)) or 1.0
+        of_data = isinstance(self.problem, DataProblem) and rough_constant_loss(self.problem)
+        return (of_data or 0) + self.problem.penalty_at_zero or 1.0
 
     def _prepare(self, starts: Array) -> None:
         problem, runtime, members = self.problem, self.runtime, len(starts)
@@ -205,7 +207,9 @@ class Descent:
         if not self.own:
             # The falling rate levels any loss at the very end, so the last third is what tells.
             gain = losses[2 * (len(losses) - 1) // 3] - losses[-1]
-            is_level = gain <= max(0.05 * abs(losses[-1]), 1e-3 * self.loss_scale)
+            # A short run gains little there even when it is far from done.
+            length = min(self.updates / _UPDATES_THAT_TELL, 1)
+            is_level = gain <= max(0.05 * length * abs(losses[-1]), 1e-3 * self.loss_scale)
             return Status.CONVERGED if is_level else Status.NOT_CONVERGED
         if losses[-1] >= losses[0]:
             return Status.RISING if losses[-1] > losses[0] + 1e-6 * abs(losses[0]) else Status.STUCK

@@ -19,6 +19,7 @@ from fitling.graph.views import View, assemble, unviewed, with_rank
 from fitling.losses.problem import DataProblem
 
 _MOST_ROWS, _MOST_NUMBERS = 10_000, 2**22
+_MANY_COLUMNS = 32
 _FOR_A_CONSTANT = 1e-6
 """The weight of a constant column all but stays where it starts."""
 
@@ -114,6 +115,8 @@ def _layer(product: Node, side: int, values: Array, bias: Node | None) -> InputL
     columns = Standardizer(*(np.median(part, positions) for part in vars(own_columns).values()))
     if not columns.deviation.all():
         columns = Standardizer.of(values, (0, *(k + 1 for k in positions)))
+    if not positions:
+        columns = Standardizer(columns.centre, _with_rare_ones_raised(columns.deviation, values))
 
     def with_factor(statistic: Array) -> Node:
         stretched = np.broadcast_to(np.expand_dims(statistic, positions), factor.shape)
@@ -131,6 +134,15 @@ def _layer(product: Node, side: int, values: Array, bias: Node | None) -> InputL
     met = for_each_weight(sizes)
     scale = np.where(met > 0, for_each_weight(np.ones_like(sizes)) / np.where(met > 0, met, 1), 1)
     return InputLayer(product, weights, scale, shift and bias, shift, is_idle)
+
+
+def _with_rare_ones_raised(deviations: Array, values: Array) -> Array:
+    """Where most columns have one range, as pixels do, one that is rarely lit has it too."""
+    spans = np.ptp(values, axis=0)
+    if spans.size < _MANY_COLUMNS or np.median(spans) < 0.9 * spans.max():
+        return deviations
+    is_rare = (deviations > 0) & (np.mean(values == values.min(axis=0), axis=0) > 0.5)
+    return np.where(is_rare, np.maximum(deviations, np.median(deviations) / 2), deviations)
 
 
 def _as_bias(mean: Node, bias: Node) -> Node | None:

@@ -51,8 +51,11 @@ class Metrics:
         functions = {name: f for name, f in self._named.items() if not isinstance(f, Criterion)}
         for prefix, part in self._parts.items() if functions else ():
             outputs = part.predictions(thetas, self._hardware)
+            y = part.data.y
+            are_labels = part.loss.targets == "classes" and np.array_equal(y, np.trunc(y))
             for name, function in functions.items():
-                found[prefix + name] = _measured(name, function, outputs.copy(), part.data.y.copy())
+                own = y.astype(int if are_labels else y.dtype)
+                found[prefix + name] = _measured(name, function, outputs.copy(), own)
         return {name: found[name] for name in self.names}
 
 

@@ -17,12 +17,14 @@ from fitling.graph.elementwise import add, subtract
 from fitling.graph.interpreter import evaluate
 from fitling.graph.node import Array, Node, constant, substitute
 from fitling.graph.traced import Traced
+from fitling.losses.baseline import rough_constant_loss
 from fitling.losses.problem import AnyProblem, DataProblem, Problem
 from fitling.solve.input_layers import input_layers
 from fitling.solve.magnitudes import Magnitudes
 from fitling.solve.solution import Solution
 from fitling.solve.structure import embeddings, linear_parameters
 
+_FAR_MORE = 100
 _ORDINARY = 2.0**100
 """Numbers from 1 over this to this can be squared and multiplied without leaving float64."""
 
@@ -40,7 +42,8 @@ class Scaling:
         cls, problem: Problem, given: Mapping[Node, Array], is_block: bool
     ) -> Scaling:
         """Standardizes what the first layers see, and brings the rest to the size of the data."""
-        if not isinstance(problem, DataProblem):
+        # A few boundary values say nothing of the size of an equation's solution.
+        if not isinstance(problem, DataProblem) or _is_led_by_its_penalty(problem):
             return cls(problem, {p: max(float(abs(v).max()), 1.0) for p, v in given.items()})
         layers = input_layers(problem)
         scales: dict[Node, Array | float] = dict(_output_scales(problem)) if is_block else {}
@@ -121,6 +124,11 @@ class Scaling:
                 solution.losses *= unit
                 solution.history["loss"] *= unit
         return solution
+
+
+def _is_led_by_its_penalty(problem: DataProblem) -> bool:
+    penalty = problem.penalty_at_zero
+    return penalty > 0 and penalty > _FAR_MORE * (rough_constant_loss(problem) or 0)
 
 
 def _power_of_two(size: float) -> float:

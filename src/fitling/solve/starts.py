@@ -12,7 +12,7 @@ from fitling.graph import elementwise as ew
 from fitling.graph.node import Array, Node, in_order
 from fitling.graph.reductions import contract, terms_in_sum
 from fitling.graph.transcendental import power
-from fitling.graph.views import View
+from fitling.graph.views import View, unviewed
 from fitling.losses.evaluator import Evaluator
 from fitling.losses.problem import DataProblem, Problem
 from fitling.solve.magnitudes import SAMPLE_ROWS, Magnitudes
@@ -71,7 +71,25 @@ def _he_start(problem: DataProblem, rng: np.random.Generator) -> Array:
             inputs = terms_in_sum(user) if user and is_layer else 2 * math.prod(parameter.shape[1:])
             draw = rng.standard_normal(parameter.shape, parameter.dtype)
             theta[parameter] = draw * math.sqrt(2 / inputs)
+    branches = _ends_of_branches(problem)
+    for parameter in {p for ends in branches for p in ends if p in theta and p.ndim > 1}:
+        # Each branch adds to the variance, so many at full size would multiply it without bound.
+        theta[parameter] = theta[parameter] / math.sqrt(len(branches))
     return problem.vector_of(theta, 0)
+
+
+def _ends_of_branches(problem: DataProblem) -> list[list[Node]]:
+    """For each residual connection, x + f(x), the weights that f applies last."""
+    branches = []
+    for node in in_order([problem.prediction]):
+        if node.op is not ew.add or not all(source.per_example for source in node.inputs):
+            continue
+        shortcut, last = sorted(node.inputs, key=lambda source: source.depth)
+        if any(shortcut in n.inputs for n in in_order([last], stop_at=[shortcut])):
+            while last.op is not contract and last.inputs and last is not shortcut:
+                last = max(last.inputs, key=lambda source: source.depth)
+            branches += [list(map(unviewed, last.inputs))] * (last.op is contract)
+    return branches
 
 
 def _levelled(problem: DataProblem, thetas: Array, given: Mapping[Node, Array]) -> Array:
