@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import fitling as fl
 
-SIZES, TRIALS = (12, 40, 200), 1000
+SIZES, TRIALS = (12, 40, 200), {"profile": 2000, "bootstrap": 600, "linear": 2000}
 # Each has its function, the true θ, the ends of x, and the noise: a deviation, or a loss.
 MODELS = {
     "line": (lambda x, a, b: a + b * x, [1, 2], (0, 3), 0.5),
@@ -38,7 +38,7 @@ def simulated(name, size, count):
 
 def covered(name, size, method):
     """The percentage for each parameter. The bootstrap is asked one data set at a time."""
-    (function, theta, *_), (x, y, settings) = MODELS[name], simulated(name, size, TRIALS)
+    (function, theta, *_), (x, y, settings) = MODELS[name], simulated(name, size, TRIALS[method])
     fits = fl.fit_many(function, x, y, theta, **settings)
     if method == "bootstrap":
         ends = np.array([[fit.interval(p, method=method) for p in fit.params] for fit in fits])
@@ -49,13 +49,13 @@ def covered(name, size, method):
 
 def coverage(data_folder):
     rows = []
-    for method in ("profile", "bootstrap", "linear"):
+    for method in TRIALS:
         for size in SIZES:
             found = {name: covered(name, size, method).mean() for name in MODELS}
             worst, shares = min(found, key=found.get), list(found.values())
             rows.append([method, size, np.mean(shares), found[worst], worst, max(shares)])
     header = ["method", "points", "mean", "least", "of", "most"]
-    show(f"Percent of 95% intervals that hold the truth, in {TRIALS:,} data sets", header, rows)
+    show("Percent of 95% intervals that hold the truth", header, rows)
 
 
 def timed(name, size):

@@ -17,6 +17,7 @@ from fitling.infer.calibration import read_back
 from fitling.infer.evidence import Evidence
 from fitling.infer.goodness import Goodness
 from fitling.infer.quantities import Estimates, quantity_of
+from fitling.infer.uncertainty import check_level
 from fitling.models.calls import quietly
 from fitling.models.parameters import plain_value
 
@@ -88,6 +89,7 @@ class Inference(Findings):
             bootstrap makes 2,000 fits to data with the noise drawn anew.
         """
         estimates = self._estimates(formula)
+        check_level(level)
         if needs_data(method, self._evidence):
             groups = np.array([self._group])
             ends = getattr(self._evidence, method)(groups, estimates.quantity, level)

@@ -88,9 +88,10 @@ class Fit(Inference):
             found._predictor = predictor_for(problem.model, theta, hardware)
             found._sample = sample_of(problem)
             if each and found._sample:
-                kept = found._sample if found._sample.rows == problem.rows else problem
+                is_whole = found._sample.rows == problem.rows
+                kept = found._sample if is_whole else problem
                 found._evidence = Evidence(
-                    kept, solution.thetas, solution.losses, each, runtime.aside()
+                    kept, solution.thetas, solution.losses, each, runtime.aside(), is_whole
                 )
         return found
 

@@ -6,19 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from fitling.data.rows import Data
 from fitling.errors import FitlingError
 from fitling.graph.node import Array
 from fitling.infer.valley import Valley
 from fitling.losses.problem import DataProblem
 
 DRAWS = 2000
-_CELLS_AT_ONCE = 2**21
+_CELLS_AT_ONCE = 2**19
 
 
 def bootstrapped(valley: Valley, group: int) -> Array:
     """θ for each draw whose fit succeeds."""
     problem, rng = valley.problem.group(group), np.random.default_rng(valley.runtime.seed)
-    assert valley.least.size  # It refuses data that have changed.
     fitted = problem.predictions(
         valley.thetas[[group]], replace(valley.runtime.hardware, engine="numpy")
     )
@@ -27,9 +27,10 @@ def bootstrapped(valley: Valley, group: int) -> Array:
     for done in range(0, DRAWS, at_once):
         count, rows = min(at_once, DRAWS - done), problem.rows
         if problem.loss.reweighting:
-            data = problem.data[np.tile(np.arange(rows), count)]
             y = _new_targets(problem, fitted, float(valley.uncertainty.freedom[group]), count, rng)
-            data = replace(data, y=np.ascontiguousarray(y, data.y.dtype).reshape(data.y.shape))
+            named = {k: a for k, a in problem.data.named.items() if k != "y"}
+            tiled = {k: np.tile(a, (count, *[1] * (a.ndim - 1))) for k, a in named.items()}
+            data = Data(y=np.ascontiguousarray(y.reshape(-1, *y.shape[2:]), fitted.dtype), **tiled)
         else:
             data = problem.data[rng.integers(rows, size=count * rows)]
         spans = np.column_stack([np.arange(count) * rows, np.full(count, rows)])
@@ -62,15 +63,26 @@ def _new_targets(
         # The fit has shrunk the residuals, and their true size is itself in doubt.
         factor = size / residuals.std() if loss.is_squared else (len(residuals) / freedom) ** 0.5
         doubt = np.sqrt(freedom / rng.chisquare(freedom, (count, *[1] * y.ndim)))
-        errors = np.nan_to_num(factor * residuals)[rng.integers(len(residuals), size=shape)] * doubt
-    return np.where(is_live, fitted, y) + errors * np.where(is_live, precisions**-0.5, 0)
+        picks = rng.integers(len(residuals), size=shape, dtype=np.int32)
+        errors = np.nan_to_num(factor * residuals).take(picks)
+        errors *= doubt
+    errors *= np.where(is_live, precisions**-0.5, 0)
+    return np.add(errors, np.where(is_live, fitted, y), out=errors)
 
 
-def percentiles(draws: Array, level: float) -> Array:
-    """The low and high ends for each column."""
-    if np.isfinite(draws).sum(axis=0).min() < DRAWS / 2:
+def percentiles(draws: Array, estimates: Array, level: float) -> Array:
+    """The low and high ends for each column, with Efron's correction for the draws' bias."""
+    from scipy.special import ndtr, ndtri
+
+    counts = np.sum(~np.isnan(draws), axis=0)
+    if counts.min() < DRAWS / 2:
         raise FitlingError(
             "Most of the bootstrap's fits failed, or gave no number. Try method='profile'."
         )
-    shares = [(1 - level) / 2, (1 + level) / 2]
-    return (np.nanquantile if np.isnan(draws).any() else np.quantile)(draws, shares, axis=0).T
+    # Draws that rest on a bound with the estimate are no sign of bias.
+    below = np.clip(
+        0.5, *(np.sum(side(draws, estimates), 0) / counts for side in (np.less, np.less_equal))
+    )
+    shares = ndtr(2 * ndtri(below) + ndtri((1 + level) / 2) * np.array([[-1], [1]]))
+    ranks = np.clip(np.rint(shares * (counts + 1)), 1, counts)
+    return np.take_along_axis(np.sort(draws, axis=0), ranks.astype(int) - 1, axis=0).T

@@ -36,6 +36,8 @@ class Evidence:
     losses: Array
     uncertainty: Uncertainty
     runtime: Runtime
+    is_a_copy: bool = False
+    """Whether the data are safe from the user's later changes. Many rows are not copied."""
     _profiles: dict[tuple[float, bytes, bytes], Array] = field(default_factory=dict)
     _draws: dict[int, Array] = field(default_factory=dict)
 
@@ -66,7 +68,10 @@ class Evidence:
         """Where groups share parameters, they make one problem, in whose θ each has its places."""
         problem = self.problem
         if not problem.shared:
-            return Valley(problem, self.thetas, self.losses, self.uncertainty, self.runtime), None
+            valley = Valley(problem, self.thetas, self.losses, self.uncertainty, self.runtime)
+            if problem.model.calls or not self.is_a_copy:
+                valley.check_is_unchanged()
+            return valley, None
         if problem.model.whole or self.thetas.size > MOST_PARAMETERS:
             raise FitlingError(
                 "With shared parameters, this method needs a function of one example, and at most "
@@ -127,7 +132,9 @@ class Evidence:
             if (own := group if places is None else 0) not in self._draws:
                 self._draws = {own: bootstrapped(valley, own)}
             draws = self._draws[own] if places is None else self._draws[own][:, places[group]]
-            found.append(percentiles(quantity.values(draws), level))
+            found.append(
+                percentiles(quantity.values(draws), quantity.values(self.thetas[[group]]), level)
+            )
         return np.array(found)
 
 

@@ -16,7 +16,7 @@ from fitling.infer.quantities import Quantity
 from fitling.infer.valley import Floor, Valley
 from fitling.report.text import listed
 
-_MOST_ROUNDS, _NEAR_ENOUGH = 80, 3e-4
+_MOST_ROUNDS, _NEAR_ENOUGH = 80, 4e-3
 _GROWTH, _FAR, _BEYOND_ALL_REASON = 3.0, 1e3, 1e12
 """The last two are distances, in standard errors."""
 _SLACK = 0.03
@@ -66,7 +66,7 @@ class Profiler:
             inside.copy(),
             thetas.copy(),
         )
-        slack = _SLACK * errors
+        slack, last_rates = _SLACK * errors, 1 / errors
         can_tell = np.isfinite(errors * valley.variance[ends.groups])
         live = np.flatnonzero(can_tell & (asked > 0))
         for _ in range(_MOST_ROUNDS):
@@ -84,7 +84,12 @@ class Profiler:
             is_in, is_held = left > 0, abs(distances - asked[k]) < 3 * slack[k]
             rates = is_held * own.signs * floor.slopes / (2 * valley.variance[own.groups] * heights)
 
+            # Halley's correction, from how the rate has changed since the last point.
+            bends = (rates - last_rates[k]) / (asked[k] - last[k])
+            moves = left / rates / np.clip(1 + left * bends / (2 * rates**2), 0.5, 2)
+
             seen = k[is_seen := np.isfinite(heights)]
+            last_rates[seen] = rates[is_seen]
             tangents[seen] = ((floor.thetas - last_thetas[k]) / step)[is_seen]
             last[seen], last_thetas[seen] = asked[seen], floor.thetas[is_seen]
             kept, passed = k[is_in], k[~is_in]
@@ -101,9 +106,9 @@ class Profiler:
             has_no_end = is_open & (is_level | (asked[k] > _BEYOND_ALL_REASON * errors[k]))
             is_at_a_wall = (inside[k] >= room[k]) | (inside[k] > (1 - 1e-9) * outside[k])
             found[k] = np.where(has_no_end & is_held, room[k], reached[k])
-            found[k[has_arrived]] = np.minimum(distances + left / rates, room[k])[has_arrived]
+            found[k[has_arrived]] = np.minimum(distances + moves, room[k])[has_arrived]
 
-            newton = asked[k] + left / rates
+            newton = asked[k] + moves
             furthest = np.where(is_open, _GROWTH * inside[k], outside[k])
             otherwise = np.where(is_open, furthest, (inside[k] + furthest) / 2)
             is_between = (inside[k] < newton) & (newton < furthest)

@@ -18,6 +18,11 @@ from fitling.solve.plan import Method
 from fitling.solve.solution import Solution, is_converged
 
 
+def check_level(level: float) -> None:
+    if not (isinstance(level, float | np.floating) and 0 < level < 1):
+        raise FitlingError(f"level is a probability such as 0.95, not {level!r}.")
+
+
 @dataclass(frozen=True)
 class Uncertainty:
     """Of one θ or, with a leading axis on each array, of one for each group."""
@@ -116,8 +121,7 @@ class Uncertainty:
         """How many standard errors an interval extends on either side."""
         from scipy.special import stdtrit
 
-        if not (isinstance(level, float | np.floating) and 0 < level < 1):
-            raise FitlingError(f"level is a probability such as 0.95, not {level!r}.")
+        check_level(level)
         return stdtrit(np.maximum(self.freedom, 1), (1 + level) / 2)
 
     @property

@@ -22,6 +22,7 @@ from fitling.solve.marquardt import Lapack, Measurement, Search
 from fitling.solve.runtime import Runtime
 
 _MOST_STEPS = 100
+_PRECISION_OF_A_DRAW = 1e-2
 _SHARE_LEFT = 1e-10
 """Of the noise's variance: a fit stops when no more than this is left to gain."""
 Measure = Callable[[Search], Measurement]
@@ -65,31 +66,21 @@ class Valley:
             hardware = replace(hardware, engine="native" if is_compiled else "auto")
         self.runtime = Runtime(hardware, runtime.seed)
         self.solver = problem.loss.reweighting and LeastSquares(problem, self.runtime, fits=100)
-        self._reported = losses * summed_scores(problem)
+        self.least = losses * summed_scores(problem)
+        weighted = problem.data.y * np.sqrt(problem.data.precisions)
+        self._rounding = 1e-30 * problem.group_sums(weighted, weighted)
+        freedom, known = uncertainty.freedom, 1 if problem.loss.is_squared else 0.5
+        variance = np.where(np.isinf(freedom), known, self.least / np.maximum(freedom, 1))
+        self.variance = np.where(variance > 1e8 * self._rounding, variance, np.nan)
+        """The rise in the loss at one standard error. It is NaN where rounding would hide that."""
 
-    @functools.cached_property
-    def _optimum(self) -> Search:
-        everyone = np.arange(len(self.thetas))
-        found = self.lowest(everyone, self.thetas, np.ones(self.thetas.shape, bool), steps=1)
-        blur = 1e-4 * abs(self._reported) + 1e4 * found.rounding
-        if (abs(found.loss - self._reported) > blur).any():
+    def check_is_unchanged(self) -> None:
+        everyone, pinned = np.arange(len(self.thetas)), np.ones(self.thetas.shape, bool)
+        found = self.lowest(everyone, self.thetas, pinned, steps=1)
+        if (abs(found.loss - self.least) > 1e-4 * abs(self.least) + 1e4 * found.rounding).any():
             raise FitlingError(
                 "The data or the function have changed since this fit was made. Fit them again."
             )
-        return found
-
-    @property
-    def least(self) -> Array:
-        return self._optimum.loss
-
-    @functools.cached_property
-    @np.errstate(all="ignore")
-    def variance(self) -> Array:
-        """The rise in the loss at one standard error. It is NaN where rounding would hide that."""
-        freedom = self.uncertainty.freedom
-        known = 1 if self.problem.loss.is_squared else 0.5
-        variance = np.where(np.isinf(freedom), known, self.least / freedom)
-        return np.where(variance > 1e8 * self._optimum.rounding, variance, np.nan)
 
     @np.errstate(all="ignore")
     def lowest(self, groups: Array, starts: Array, pinned: Array, steps: int = 0) -> Search:
@@ -141,7 +132,9 @@ class Valley:
         """θ for each group of other data, from this group's optimum. NaN where a fit fails."""
         starts = np.tile(self.thetas[group], (len(copies.groups), 1))
         if self.solver:
-            found = LeastSquares(copies, self.runtime).iterate(starts)
+            solver = LeastSquares(copies, self.runtime)
+            solver.precision = _PRECISION_OF_A_DRAW
+            found = solver.iterate(starts)
             return np.where(np.isfinite(found.loss)[:, None], found.theta, np.nan)
         first = Search(starts[0], *self.problem.limits, _SHARE_LEFT, 1e-9)
         return np.array(

@@ -42,6 +42,9 @@ class LeastSquares:
     ) -> None:
         self.problem, self.runtime, self.updates = problem, runtime, updates
         self.residuals, self.is_single = residuals_of(problem), problem.spans is None and not fits
+        self.precision = (
+            PRECISION if self.is_single and not problem.model.calls else BATCH_PRECISION
+        )
         self.algebra = Triangular(self.residuals.null_below)
         self.work = problem.rows * self.residuals.cells * (problem.size + 20)
         """Roughly how many operations a step takes."""
@@ -78,10 +81,7 @@ class LeastSquares:
 
     def tolerance(self, points: Array) -> Array:
         """The share of the loss that a step of the wanted precision is worth."""
-        precision = (
-            PRECISION if self.is_single and not self.problem.model.calls else BATCH_PRECISION
-        )
-        share = np.maximum(precision**2 / points, _LEAST_SHARE)
+        share = np.maximum(self.precision**2 / points, _LEAST_SHARE)
         return share if self.problem.loss.is_smooth else np.array(1e-12)
 
     def solve(self, starts: Array) -> Solution:

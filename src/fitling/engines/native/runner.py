@@ -23,6 +23,8 @@ from fitling.graph.node import Array, value_of
 
 _WORK_WORTH_STARTING_THREADS = 100 * WORK_WORTH_A_THREAD
 _WORK_THAT_DWARFS_WAITING = 100 * WORK_WORTH_A_THREAD
+_USUAL_UPDATES = 12
+"""Of a loop that stops by itself."""
 _SHARES_FOR_EACH_THREAD = 4
 _CALLS_ALONE_AFTER_A_LOSS = 8
 
@@ -53,12 +55,13 @@ class NativeRunner(Runner):
         spans = np.array([[0, task.rows]] * problems) if task.spans is None else task.spans
         longest = task.rows if task.spans is None else int(spans[:, 1].max())
         batch_rows = min(self.batches.size or longest, longest)
-        work = (per_example * batch_rows + shared) * task.updates * problems
+        updates = min(task.updates, _USUAL_UPDATES) if self.loop.finished else task.updates
+        work = (per_example * batch_rows + shared) * updates * problems
         threads = self._threads if work > _WORK_WORTH_STARTING_THREADS else 1
         if problems == 1:
             parts = parts_for(self.loop, batch_rows, self._threads) if self._tiling.threaded else 1
             helpers = min(threads, parts) - 1
-            if helpers and work < _WORK_THAT_DWARFS_WAITING * task.updates:
+            if helpers and work < _WORK_THAT_DWARFS_WAITING * updates:
                 with self._teamwork.trial(work) as is_worthwhile:
                     self._call(state, task, spans, range(1), parts, helpers * is_worthwhile)
             else:
