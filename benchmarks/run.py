@@ -24,6 +24,8 @@ PARTS = {
     "maps": "spectra",
     "coverage": "inference",
     "profiles": "inference",
+    "equations": "odes",
+    "subjects": "odes",
     "defaults": "tables",
     "intervals": "tables",
     "collections": "forecasts",

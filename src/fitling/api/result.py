@@ -15,6 +15,7 @@ from fitling.files import model_file
 from fitling.files.atomic import PathLike
 from fitling.files.records import Record, built
 from fitling.graph.node import value_of
+from fitling.graph.recurrence import has_open_ended_loop
 from fitling.infer.evidence import Evidence
 from fitling.infer.goodness import Goodness
 from fitling.infer.uncertainty import Uncertainty
@@ -74,6 +75,8 @@ class Fit(Inference):
         engine = solution.engine, why if hardware.engine == "auto" else "you chose it"
         if isinstance(problem, DataProblem) and problem.model.whole and problem.model.calls:
             engine = "python", problem.model.whole.why_called
+        elif has_open_ended_loop(problem.term):
+            engine = "native", "differential equations are always compiled"
         plan = Plan(solution.plan.choices | {"engine": engine}, method=solution.plan.method)
         params = {parameter.attrs[0]: plain_value(value) for parameter, value in values.items()}
         ending = solution.status, message_for(problem, solution, uncertainty), solution.history

@@ -18,6 +18,7 @@ from fitling.cli.output import Result
 from fitling.errors import FitlingError
 from fitling.files.names import find_name
 from fitling.files.tables import Options, open_table
+from fitling.models.equations import Equations, parsed
 from fitling.models.formula import Formula
 from fitling.models.parameters import check_names
 from fitling.report.text import table as as_text
@@ -68,13 +69,16 @@ def fit_formulas(
 ) -> Result:
     if columns.by and texts[1:]:
         raise FitlingError("With --by, give one --formula.")
-    formulas = list(map(Formula, texts))
+    formulas = list(map(parsed, texts))
     declared = [name for key in (*_BY_NAME, "shared") for name in settings.get(key, ())]
     names = list(dict.fromkeys(name for formula in formulas for name in formula.names))
     for key in _BY_NAME if texts[1:] else ():
         check_names(settings[key], names, key)
     with open_table(data, reading, list(columns)) as file:
         columns = Columns(*(name and find_name(name, file.names) for name in columns))
+        formulas = [
+            f.observing([columns.target]) if isinstance(f, Equations) else f for f in formulas
+        ]
         inputs = [_inputs(formula, file.names, columns, declared) for formula in formulas]
         table = Rows.of(file, list(dict.fromkeys(itertools.chain(*inputs))), columns)
     results = []
@@ -91,12 +95,14 @@ def fit_formulas(
     return _compared(results) if results[1:] else results[0]
 
 
-def _is_about(derived: str, formula: Formula, all_names: Sequence[str]) -> bool:
+def _is_about(derived: str, formula: Formula | Equations, all_names: Sequence[str]) -> bool:
     """A name that no formula has is left in, to be refused."""
     return all(name in formula.names or name not in all_names for name in Formula(derived).names)
 
 
-def _inputs(formula: Formula, names: list[str], columns: Columns, declared: list[str]) -> list[str]:
+def _inputs(
+    formula: Formula | Equations, names: list[str], columns: Columns, declared: list[str]
+) -> list[str]:
     taken = columns.target, columns.sigma, columns.x_sigma, columns.weights
     usable = [name for name in names if name not in taken or name in formula.names]
     inputs = list(formula.inputs_among(usable, declared).values())

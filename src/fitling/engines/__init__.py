@@ -7,11 +7,15 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from fitling.engines import long_loops
 from fitling.engines.cores import usable_cores
 from fitling.engines.loop import Batches, Loop, Runner
 from fitling.engines.numpy_engine import NumpyRunner
 from fitling.errors import FitlingError, check_count, require, suggest
+from fitling.graph.recurrence import scan
 from fitling.graph.views import window
+
+scan.compiled = long_loops.compiled
 
 _ENGINES = ("auto", "native", "numpy", "jax")
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 
+from fitling.errors import FitlingError
 from fitling.graph import elementwise as ew
 from fitling.graph import views
 from fitling.graph.interpreter import Interpreter, Library
@@ -96,6 +97,8 @@ class Lowering:
 
     def _scan(self, node: Node) -> Function:
         body, reverse = node.attrs
+        if body.is_open_ended:
+            raise FitlingError("The JAX engine solves no differential equations. Leave engine out.")
         compute = Interpreter(body.placeholders, body.results, self.library)
         carried, arrays = (
             len(body.carried),

@@ -30,6 +30,7 @@ BATCH_ROWS = placeholder("batch rows", (), FLOAT64)
 ROW = placeholder("row", (), INT32, per_example=True)
 """The example's row in the data. The engine fills it in."""
 
+_USUAL_TURNS, _CALLS_INTO_NATIVE_CODE = 3, 150
 MOST_ROWS = 2**31 - 2**17
 
 
@@ -96,9 +97,15 @@ def _loop_from_record(record: Any, counts: list[int]) -> Loop:
 
 
 def _calls(nodes: Sequence[Node]) -> int:
-    return sum(
-        scan.steps(n) * _calls(in_order(n.attrs[0].outputs)) if n.op is scan else 1 for n in nodes
-    )
+    def of_a_scan(node: Node) -> int:
+        body = node.attrs[0]
+        return (
+            _CALLS_INTO_NATIVE_CODE
+            if body.is_open_ended
+            else scan.steps(node) * _calls(in_order(body.outputs))
+        )
+
+    return sum(of_a_scan(node) if node.op is scan else 1 for node in nodes)
 
 
 def work_of(node: Node) -> int:
@@ -106,7 +113,8 @@ def work_of(node: Node) -> int:
     if node.op is contract:
         return node.size * terms_in_sum(node)
     if node.op is scan:
-        return scan.steps(node) * sum(map(work_of, in_order(node.attrs[0].outputs)))
+        steps = _USUAL_TURNS if node.attrs[0].going else scan.steps(node)
+        return steps * sum(map(work_of, in_order(node.attrs[0].outputs)))
     if not node.inputs:
         return node.size * node.per_example * 8
     if isinstance(node.op, View):

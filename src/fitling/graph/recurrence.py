@@ -13,6 +13,7 @@ import numpy as np
 from fitling.errors import FitlingError
 from fitling.graph.interpreter import Interpreter
 from fitling.graph.node import (
+    FLOAT64,
     Array,
     Node,
     Primitive,
@@ -45,6 +46,8 @@ class Body:
     stacked: Nodes
     summed: Nodes
     """Totals over examples, which are added up over the steps too."""
+    going: Nodes = ()
+    """If there is one: a carried number that ends the loop when it is no longer positive."""
 
     @property
     def placeholders(self) -> Nodes:
@@ -53,6 +56,12 @@ class Body:
     @property
     def outputs(self) -> Nodes:
         return self.new_carried + self.stacked + self.summed
+
+    @functools.cached_property
+    def is_open_ended(self) -> bool:
+        """Whether it, or a loop inside it, runs until a condition is met."""
+        inner = (node.attrs[0] for node in in_order(self.outputs) if node.op is scan)
+        return bool(self.going) or any(body.is_open_ended for body in inner)
 
     @functools.cached_property
     def kept(self) -> Nodes:
@@ -79,12 +88,16 @@ class _Scan(Primitive):
 
     attributes = ("body", "reverse")
     folds = False
+    compiled: Callable[[Node], Callable[..., Any]]
+    """The engines provide it, for open-ended loops, which would take NumPy seconds."""
 
     def __call__(self, *inputs: Node, body: Body, reverse: bool) -> Node:
         carried, names = len(body.carried), body.placeholders
         arrays = inputs[carried : carried + len(body.sliced)]
         is_sound = (
             len(inputs) == len(set(names)) == len(names)
+            and all(n in body.carried and n.dtype == FLOAT64 and not n.shape for n in body.going)
+            and not (body.is_open_ended and body.sliced[0].per_example)
             and len(set(body.summed)) == len(body.summed)
             and len({array.shape[:1] for array in arrays} - {()}) == 1
             and all(name.op is placeholder for name in names)
@@ -119,6 +132,8 @@ class _Scan(Primitive):
 
     def numpy(self, node: Node) -> Callable[..., Any]:
         (body, reverse), count = node.attrs, self.steps(node)
+        if body.is_open_ended:
+            return self.compiled(node)
         step, carried, sliced = (
             Interpreter(body.placeholders, body.results),
             len(body.carried),
@@ -177,11 +192,16 @@ scan_result = _ScanResult("scan_result")
 
 
 def scanned(
-    step: Step, starts: Sequence[Node], arrays: Sequence[Node], reverse: bool
+    step: Step,
+    starts: Sequence[Node],
+    arrays: Sequence[Node],
+    reverse: bool,
+    may_stop: bool = False,
 ) -> list[Node]:
     """The last carried values, the stacked outputs and the sums, for a step written on nodes.
 
-    What does not depend on the step's arguments is computed once, outside the loop.
+    What does not depend on the step's arguments is computed once, outside the loop. With
+    `may_stop`, the first carried value says whether to go on.
     """
     per_example = any(node.per_example for node in (*starts, *arrays))
     depth = _depth.get()
@@ -217,9 +237,13 @@ def scanned(
         sliced[0]: arrays[0]
     }
     parts = closed[:first], closed[first:second], closed[second:]
-    body = Body(carried, tuple(read), captured, *parts)
+    body = Body(carried, tuple(read), captured, *parts, going=carried[:may_stop])  # type: ignore[misc]
     loop = scan(*starts, *read.values(), *outside, body=body, reverse=reverse)
     return [scan_result(loop, position) for position in range(len(outputs))]
+
+
+def has_open_ended_loop(output: Node) -> bool:
+    return any(node.op is scan and node.attrs[0].is_open_ended for node in in_order([output]))
 
 
 def zeros_like(node: Node) -> Node:

@@ -8,9 +8,11 @@ import numpy as np
 
 from fitling.errors import FitlingError
 from fitling.graph.branches import every_path
+from fitling.graph.node import FLOAT64, constant
 from fitling.graph.recurrence import Nodes, scanned
 from fitling.graph.symbolic import contains_traced
 from fitling.graph.traced import Tensor, Traced, converted, lift, lifted
+from fitling.graph.views import broadcast
 
 
 def _parts(value: Tensor) -> tuple[Tensor, ...]:
@@ -88,6 +90,19 @@ def scan(
         for n in scanned(on_nodes, [v.node for v in starts], [a.node for a in arrays], reverse)
     ]
     return _like(carry, results[: len(starts)]), _like(y, results[len(starts) :])
+
+
+def repeat_while(step: Callable[..., Tensor], state: Tensor, most: int) -> list[Tensor]:
+    """Runs `state = step(*state)` once, and again while the state's first number is positive.
+
+    It is for traced float64 values that are shared, and it has no derivative.
+    """
+
+    def on_nodes(carried: Nodes, _: Nodes) -> tuple[list[Tensor], ...]:
+        return [converted(lift(new), FLOAT64).node for new in step(*map(Traced, carried))], [], []
+
+    starts, turns = [lift(value).node for value in state], broadcast(constant(0, FLOAT64), (most,))
+    return list(map(Traced, scanned(on_nodes, starts, [turns], False, may_stop=True)))  # type: ignore[arg-type]
 
 
 def _checked(result: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:

@@ -21,6 +21,7 @@ from fitling.graph.traced import lift
 from fitling.graph.views import broadcast, spread
 from fitling.models.calls import Function, called_in, quietly, unpacker
 from fitling.models.differences import differences
+from fitling.models.equations import Equations, are_equations
 from fitling.models.model import Model, Whole, on_rows
 from fitling.models.parameters import positional
 from fitling.models.predictor import Predictor
@@ -143,6 +144,8 @@ def predictor_from(record: Record, function: Function | None = None) -> Predicto
     plain, whole = Predictor.from_record(record), None
     if "whole" in record:
         whole = Whole(as_numbers(record["whole"]["rows"], "x"), bool(record["whole"]["has_rows"]))
+    if function is None and whole and are_equations(plain.model.name):
+        function = Equations(plain.model.name)
     if function is not None and not isinstance(function, Held):
         form = plain.model.form
         function = on_rows(positional(function, plain.theta, form.is_starred), form)

@@ -15,6 +15,8 @@ from fitling.graph.traced import Tensor
 from fitling.models.calls import quietly
 
 _ROWS_COMPARED = 6
+_BUILT_UP = 3000
+"""A solution's error, beside what each of its steps is allowed."""
 Call = Callable[[Sequence[Array]], Array | None]
 """What a function gives for some arguments, or None where it raises."""
 
@@ -59,10 +61,13 @@ def compare(
     real: Array,
     found: Array,
     size: float | None = None,
+    roughness: float = 0,
 ) -> None:
-    """Refuses values that differ by more than rounding explains."""
+    """Refuses values that differ by more than rounding, or a solver's tolerance, explains."""
     eps = np.finfo(found.dtype).eps
-    usual = eps**0.45 * (_size(found) if size is None else size)
+    usual = max(eps**0.45, min(_BUILT_UP * roughness, 0.1)) * (
+        _size(found) if size is None else size
+    )
     if (abs(real - found) <= usual).all():
         return
     is_alike = (real == found) | ~(np.isfinite(real) | np.isfinite(found))

@@ -127,7 +127,7 @@ class Formula:
         try:
             if re.search(r"[^\w\s.+\-*/()\[\],<>=!]|\d\.?v\d", source):
                 raise SyntaxError
-            self._term = self._parsed(ast.parse(source, mode="eval").body, depth=0)
+            self.term = self._parsed(ast.parse(source, mode="eval").body, depth=0)
         except (SyntaxError, RecursionError, MemoryError, OverflowError):
             raise self._not_arithmetic() from None
 
@@ -218,7 +218,7 @@ class Formula:
         def function(x: Tensor, *theta: Tensor) -> Tensor:
             values = {"pi": lift(math.pi, x), **dict(zip(parameters, theta, strict=True))}
             values |= {name: x[k] if is_table else x for k, name in enumerate(inputs)}
-            return self._term(values, lambda number: lift(number, x))
+            return self.term(values, lambda number: lift(number, x))
 
         return function, parameters
 

@@ -24,6 +24,7 @@ from fitling.graph.views import spread
 from fitling.models import chance
 from fitling.models.blocks import Block
 from fitling.models.calls import Calls, ComplexBesideReal, real_result
+from fitling.models.equations import Equations, are_equations
 from fitling.models.formula import Formula
 from fitling.models.networks import Unpacking
 from fitling.models.parameters import (
@@ -153,7 +154,10 @@ class Recipe:
         is_plain = are_arrays and not form.columns and all(isinstance(p, np.ndarray) for p in x)
         if y_shape and (are_arrays if self.is_block else is_plain and self.is_function):
             form = form.with_parts(x, y_shape[0])
-        return replace(self, function=on_rows(self.function, form), form=form, gives_y=gives_y)
+        function = self.function
+        if isinstance(function, Equations):
+            function = function.observing(column_names(y) or [getattr(y, "name", "")])
+        return replace(self, function=on_rows(function, form), form=form, gives_y=gives_y)
 
     def inputs_in(self, x: Table) -> Table:
         return by_name(self.form.x_rows(x), self.columns, self.meanings)
@@ -163,6 +167,11 @@ class Recipe:
         """Without what the columns mean."""
         columns = column_names(x)
         named = [*declared, *(theta if isinstance(theta, Mapping) else ())]
+        if isinstance(model, str) and are_equations(model):
+            equations = Equations(model)
+            return cls(
+                equations, columns and tuple(equations.inputs_among(columns).values()), FLOAT64
+            )
         if isinstance(model, str):
             return cls._of_formula(Formula(model), x, columns, named)
         if not isinstance(model, Block):

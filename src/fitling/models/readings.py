@@ -17,6 +17,7 @@ from fitling.graph.calls import call
 from fitling.graph.elementwise import where
 from fitling.graph.lookup import take
 from fitling.graph.node import FLOAT64, Array, Node, in_order, number_in, placeholder
+from fitling.graph.recurrence import has_open_ended_loop
 from fitling.graph.symbolic import Untraceable, allowance
 from fitling.graph.traced import Tensor
 from fitling.graph.tracing import Varies, trace, varies
@@ -27,6 +28,7 @@ from fitling.models.model import Model, Whole
 from fitling.models.subject import Raises, Subject
 from fitling.standins.copies import Copier
 from fitling.standins.known import borrowed
+from fitling.standins.odes import tolerances
 
 POSITION = placeholder("x", (), FLOAT64, per_example=True)
 """A model of the whole array knows a point by its place in that."""
@@ -191,11 +193,13 @@ class Readings:
             x = x.astype(int) if form.takes_integers else _standing_in(x)
             return _of_shape(self.recipe.traceable(x, *theta), values.shape)
 
-        token = allowance.set([self._allowance])
+        token, other = allowance.set([self._allowance]), tolerances.set(noted := list[float]())
         try:
             curve = self._traced(on_all_points)
         finally:
             allowance.reset(token)
+            tolerances.reset(other)
+        self.subject.roughness = max(noted, default=0)
         return self._of_the_whole(take(curve, POSITION), None)
 
     def _as_it_is(self) -> Model:
@@ -256,7 +260,9 @@ class Readings:
 
 
 def _has_edges(model: Model) -> bool:
-    return any(np.isnan(number_in(node) or 0) for node in in_order([model.output]))
+    """Where an integrator gives out is no edge of the function's own."""
+    has_nan = any(np.isnan(number_in(node) or 0) for node in in_order([model.output]))
+    return has_nan and not has_open_ended_loop(model.output)
 
 
 class _Table(dict[str, Any]):

@@ -77,6 +77,8 @@ class Subject:
         self.is_whole = is_whole or bool(recipe.form.columns)
         self.unpacked = unpacker([value.shape for value in start.values()])
         self.watchdog, self._may_change_x = Watchdog(), True
+        self.roughness = 0.0
+        """The tolerance of any differential equation that the function solves."""
         self.refusal: FitlingError | None = None
         """Why x could not be read as rows. It stands if the function cannot take x either."""
 
@@ -265,8 +267,14 @@ class Subject:
                 return None
 
         arguments = [theta, x] if isinstance(x, np.ndarray) and x.dtype == float else [theta]
-        if (real := call(arguments)) is not None:
-            compare(self.recipe.function, call, arguments, real, found)
+        was_called = "settled" in vars(self) and x is self.x and theta is self.settled[1]
+        real = (
+            self.settled[2].reshape(shape)[some]
+            if was_called and self.roughness
+            else call(arguments)
+        )
+        if real is not None:
+            compare(self.recipe.function, call, arguments, real, found, roughness=self.roughness)
         else:
             raise Raises("The function fails on points, or at a θ, where its graph was tried.")
 

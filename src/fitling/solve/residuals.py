@@ -13,6 +13,7 @@ from fitling.engines import Hardware
 from fitling.engines.loop import Batches, Loop, Runner, State
 from fitling.engines.rowwise import Rowwise
 from fitling.graph import elementwise as ew
+from fitling.graph.integrator import TOLERANCE
 from fitling.graph.jacobian import jacobian
 from fitling.graph.node import (
     BOOL,
@@ -25,7 +26,7 @@ from fitling.graph.node import (
     substitute,
     value_of,
 )
-from fitling.graph.recurrence import Nodes
+from fitling.graph.recurrence import Nodes, has_open_ended_loop
 from fitling.graph.reductions import total
 from fitling.graph.traced import Tensor, Traced, converted, lift
 from fitling.graph.views import spread
@@ -94,6 +95,7 @@ class Residuals:
         self.settings |= {} if loss.is_smooth else {MOST_WEIGHT: np.zeros(())}
         self.columns, self.size = columns, sum(parameter.size for parameter in parameters)
         self.eps = float(np.finfo(parameters[0].dtype).eps)
+        self.eps = TOLERANCE / 10 if has_open_ended_loop(prediction) else self.eps
         self.linear = linear_parameters(prediction, parameters)
         self.is_linear = len(self.linear) == len(parameters) and loss.is_squared
         self.nodes = Search(*(self._placeholder(name) for name in Search._fields))

@@ -222,7 +222,18 @@ class Driver:
             position = code.plus(scan.count - 1, code.times(k, -1)) if scan.reverse else k
             self._emit(setting, scan.steps, block_of, is_first_tile, [*positions, position])
 
+        def repeat_while_going(scan: Repeat, k: Value) -> tuple[Value, list[Value]]:
+            repeat(scan, k)
+            going, following = code.read(pointer_to(scan.going[0]), FLOAT64), code.plus(k, 1)
+            has_room = code.icmp_signed("<", following, index(scan.count))
+            return code.and_(code.fcmp_ordered(">", going, number(0, FLOAT64)), has_room), [
+                following
+            ]
+
         for step in steps:
+            if isinstance(step, Repeat) and step.going:
+                code.repeat_while(functools.partial(repeat_while_going, step), [index(0)])
+                continue
             if isinstance(step, Repeat):
                 code.loop(step.count, functools.partial(repeat, step))
                 continue

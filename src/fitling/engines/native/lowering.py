@@ -248,7 +248,8 @@ class Lowering:
         ]
         late = [s for one, place in stacks if owner(one).inputs for s in inner.deliver(one, place)]
         middle = inner.changing(list(zip(body.carried, body.new_carried, strict=True)), groups)
-        return [*first, Repeat(scan.steps(node), reverse, [*early, *middle, *late])]
+        going = [inner.places[name] for name in body.going]
+        return [*first, Repeat(scan.steps(node), reverse, [*early, *middle, *late], going)]
 
     def _assemble(self, node: Node, output: Access) -> list[Step]:
         lanes, regions = self._lengths(node)[node.ndim :], node.attrs[1]

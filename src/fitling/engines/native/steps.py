@@ -43,6 +43,8 @@ class Repeat:
     count: int
     reverse: bool
     steps: Sequence[Step | Repeat]
+    going: Sequence[Access] = ()
+    """If there is one: a number that ends the loop when it is no longer positive."""
     divided = False
 
     @property

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from fitling.graph.node import Array
+from fitling.graph.recurrence import has_open_ended_loop
 from fitling.losses.baseline import is_no_better_than_constant
 from fitling.losses.problem import DataProblem
 from fitling.solve.called import CalledResiduals, residuals_of
@@ -45,6 +46,8 @@ def solve_one(solver: LeastSquares, known: Array, plan: Plan) -> Solution:
 
     found = Guess(head_start(solver, known)) if is_given.all() else guess(problem, known, runtime)
     solution, is_confirmed = solved(found), found.is_confirmed
+    if is_given.all() and _explains_an_equation(problem, solution):
+        return solution
     if plan.searches_again and is_given.any() and _is_doubtful(problem, solution, plan):
         other = solved(found := guess(problem, known, runtime, near=solution.thetas[0])).finished()
         loss, is_as_good = solution.losses[0], other.losses[0] <= solution.losses[0] * (1 + 1e-6)
@@ -57,6 +60,16 @@ def solve_one(solver: LeastSquares, known: Array, plan: Plan) -> Solution:
     if solution.misfit and is_converged(solution.statuses)[0] and not is_trusted:
         solution.statuses[0] = Status.POOR
     return solution
+
+
+def _explains_an_equation(problem: DataProblem, solution: Solution) -> bool:
+    """Whether a differential equation's optimum leaves under a tenth of y's variance.
+
+    Such models seldom fit to the noise, and a search takes a hundred times as long as the fit.
+    """
+    if not (is_converged(solution.statuses)[0] and has_open_ended_loop(problem.prediction)):
+        return False
+    return not is_no_better_than_constant(problem, 10 * solution.losses[0])
 
 
 def _is_far_from_zero(problem: DataProblem) -> bool:

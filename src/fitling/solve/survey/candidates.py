@@ -8,6 +8,7 @@ import numpy as np
 
 from fitling.graph.calls import call
 from fitling.graph.node import Array, in_order
+from fitling.graph.recurrence import has_open_ended_loop
 from fitling.graph.transcendental import cos, sin
 from fitling.losses.problem import DataProblem
 from fitling.solve.magnitudes import Magnitudes
@@ -87,10 +88,32 @@ def drawer(problem: DataProblem, rng: np.random.Generator) -> Draw:
             (2, _one_of(rng, waves)),
         ]
         draws = [mixture(rng, parts[: 3 + bool(waves.size)])] * problem.size
+    elif has_open_ended_loop(problem.prediction):
+        draws = [
+            _of_an_equation(rng, x, data.y, *ends) for ends in zip(*problem.limits, strict=True)
+        ]
     else:
         draws = list(_by_the_graph(problem, rng, uninformed, waves))
     draws = [_within(rng, *details) for details in zip(draws, *problem.limits, strict=True)]
     return lambda count: np.stack([draw(count) for draw in draws], axis=-1)
+
+
+def _of_an_equation(
+    rng: np.random.Generator, x: Array, y: Array, lower: float, upper: float
+) -> Draw:
+    """A rate, a rate for each unit of another state, a first value, or a plain number."""
+    span, size = float(np.ptp(x)) or 1.0, float(abs(y).mean()) or 1.0
+    first = y[np.argmin(x.reshape(len(x), -1)[:, 0])].ravel()
+    parts = [(5, around(rng, [1 / span], -0.5, 2)), (3, around(rng, [1 / span / size], -0.5, 2))]
+    parts += [
+        (2, around(rng, np.where(first != 0, first, size), -0.3, 0.3)),
+        (1, around(rng, [size], -1, 3)),
+    ]
+    parts += [(1, around(rng, [1], -2, 2))]
+    if lower > 0 and upper < np.inf:
+        parts.append((6, lambda n: lower * (upper / lower) ** rng.random(n)))
+    draw = mixture(rng, parts)
+    return lambda n: abs(draw(n)) if upper > 0 else draw(n)
 
 
 def echoes(rng: np.random.Generator, thetas: Array) -> Array:
