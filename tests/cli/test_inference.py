@@ -64,3 +64,13 @@ def test_errors_in_x_shares_and_groups(run):
     assert shares["stderr"] == approx(expected.stderr, rel=1e-6)
     ends = np.array(groups["derived"]["1 / k"]["interval"])[:, 1]
     assert ends == approx(fl.fit(text, T[1::2], Y[1::2]).interval("1 / k"), rel=1e-4)
+
+
+def test_equations_as_text(run):
+    text = "dN/dt = -k * N; N(0) = a; y = N + c"
+
+    found = run("--target", "y", "--formula", text, "--start", "k=2", "--derive", "1 / k", "--json")
+
+    exact = fl.fit("a * exp(-k * x) + c", T, Y)
+    assert found["params"] == approx(exact.params, rel=1e-5) and found["engine"] == "native"
+    assert found["derived"]["1 / k"]["interval"] == approx(exact.interval("1 / k"), rel=1e-4)

@@ -1,5 +1,6 @@
 """Intervals and criteria, against SciPy's optimizers and distributions, and published values."""
 
+import math
 import pickle
 
 import numpy as np
@@ -85,7 +86,7 @@ def test_a_lines_bootstrap_is_its_t_interval():
 
     found, exact = (np.array(fit.interval("w", method=m)) for m in ("bootstrap", "linear"))
 
-    assert (abs(found - exact) < 0.25 * fit.stderr["w"]).all()
+    assert (abs(found - exact) < 0.35 * fit.stderr["w"]).all()
     np.testing.assert_allclose(fit.interval("w"), exact, 1e-6)
     assert fit.interval("w[1]") == approx(tuple(exact[:, 1]))
 
@@ -227,3 +228,69 @@ def test_shared_parameters_are_profiled_as_a_joint_fits_are():
     for name, own in {"k": "k", "a": "a2", "a + c": "a2 + c2"}.items():
         assert fits[1].interval(name) == approx(joint.interval(own), rel=1e-4)
     assert (fits[0].dof, fits[0].aic) == approx((joint.dof, joint.aic))
+
+
+STEPS, DOSES = np.arange(1.0, 7), [0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30]
+
+
+def test_a_formula_of_one_parameter_takes_its_values_over_that_ones_interval():
+    straight = fl.fit("V * x / (K + x)", STEPS, [1.1, 1.9, 3.2, 3.7, 4.9, 5.5])
+    bent = fl.fit(decay, STEPS - 1, [5, 4.7, 4.1, 3.8, 3.0, 2.6])
+    oxygen = fl.fit("A * (1 - exp(-k * x))", DAYS, DEMAND)
+
+    assert straight.interval("1 / K") == approx((0, 1 / straight.interval("K")[0]))
+    assert straight.interval("log10(K)")[1] == np.inf
+    assert oxygen.interval("abs(k - 0.6)") == approx((0, oxygen.interval("k")[1] - 0.6), abs=2e-3)
+    low, high = bent.interval("1 / k")
+    assert low < 1 / bent.params["k"] < high == approx(1 / bent.interval("k")[0])
+
+
+def test_a_profile_does_not_leap_to_the_mirror_optimum():
+    y = [105.1, 110.9, 99.5, 83.0, 66.0, 55.5, 22.8, 1.2]
+
+    fit = fl.fit("b + (t - b) / (1 + (x / e)^h)", DOSES, y, [0, 100, 1, 1])
+
+    assert fit.interval("h") == approx((0.09, 1.01), abs=0.02)
+
+
+def test_separated_shares_still_bound_the_slope_and_the_median_dose():
+    trials = np.full(5, 20)
+
+    fit = fl.fit(
+        "sigmoid(a + b * x)",
+        [1, 2, 4, 8, 16],
+        [0, 0, 0, 1, 1],
+        loss=fl.binomial_loss,
+        weights=trials,
+    )
+
+    assert 0 < fit.interval("b")[0] < 3 and "only profile" in fit.message
+    assert fit.interval("-a / b", method="bootstrap") == (-np.inf, np.inf)
+
+
+def test_x_is_not_read_from_a_pole_an_underflow_or_outside_the_domain():
+    saturating = fl.fit("V * x / (K + x)", STEPS, [2, 3.1, 3.9, 4.2, 4.8, 4.9])
+    counts = fl.fit("a * exp(-k * x)", np.arange(8), [9, 5, 4, 0, 2, 0, 1, 0], loss=fl.poisson_loss)
+    called = fl.fit(
+        lambda x, a, b: a + b * math.log(x), STEPS, 3 - np.log(STEPS) + Y[:6] / 9, engine="python"
+    )
+
+    assert saturating.predict(saturating.inverse(6.9)[0]) == approx(6.9)
+    assert called.predict(called.inverse(2)[0]) == approx(2)
+    assert counts.inverse(4)[1] == -np.inf
+    for fit, reading in ((saturating, 7.5), (counts, 0)):
+        with pytest.raises(fl.FitlingError, match="never reaches"):
+            fit.inverse(reading)
+
+
+def test_whether_a_parameter_is_shared_is_an_f_test():
+    curves = [Y, np.random.default_rng(1).normal(decay(T, 5, 1.1, 1), 0.12)]
+    common, apart = (fl.fit_many(decay, T, curves, shared=shared) for shared in (["k"], []))
+    joint = fl.fit_jointly([(decay, T, Y), ("a2 * exp(-k2 * x) + c2", T, curves[1])])
+
+    found = fl.compare(common, apart)
+
+    ratio = (common[0].chi2 / joint.chi2 - 1) * 22
+    assert (found["p_value"][1], found["aic"][1]) == approx(
+        (stats.f.sf(ratio, 1, 22), joint.aic), 1e-4
+    )

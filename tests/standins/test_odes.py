@@ -99,7 +99,7 @@ def test_a_blow_up_is_never_a_number():
     text = "dy/dt = k * y^2; y(0) = 1"
 
     assert fl.fit(text, T, 1 / (1 - 0.1 * T)).params["k"] == approx(0.1)
-    with pytest.raises(fl.FitlingError):
+    with pytest.raises(fl.FitlingError, match="blows up"):
         fl.fit(text, T, 1 / (1 - 0.1 * T), [1], optimizer=fl.levenberg_marquardt())
 
 
@@ -118,7 +118,9 @@ def test_equations_as_text_are_their_exact_solution(tmp_path):
         exact.interval("k"), 1e-5
     )
     assert many.params["A0"] == approx(exact.params["A0"] * np.array([1, 3]), rel=1e-5)
-    assert fl.load(tmp_path / "m.fitling").predict([2.0])[0] == approx([1.264, 0.736], abs=0.01)
+    assert fl.load(tmp_path / "m.fitling").predict([2.0, 9.0])[0] == approx(
+        [1.264, 0.736], abs=0.01
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,9 @@ import itertools
 import math
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from fitling.api.fits import Fits
 from fitling.api.result import Fit
 from fitling.errors import FitlingError
 from fitling.infer.goodness import Goodness
@@ -14,11 +17,12 @@ if TYPE_CHECKING:
     import pandas
 
 
-def compare(*fits: Fit) -> pandas.DataFrame:
+def compare(*fits: Fit | Fits) -> pandas.DataFrame:
     """A row for each fit to the same data, with its criteria. The lowest AIC is best.
 
     `p_value` tests each fit against the one before it, which holds only if one is a special case
     of the other. It is an F test where the noise is estimated, and otherwise a likelihood ratio.
+    The result of `fit_many` counts as one fit, so this also tests whether a parameter is shared.
 
     Examples
     --------
@@ -29,20 +33,34 @@ def compare(*fits: Fit) -> pandas.DataFrame:
     """
     import pandas
 
-    if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
+    if len(fits) < 2 or not all(isinstance(fit, Fit | Fits) for fit in fits):
         raise FitlingError("compare takes two fits or more, as in fl.compare(small, large).")
-    columns = ("dof", "log_likelihood", "aic", "bic")
-    table = {name: [getattr(fit, name) for fit in fits] for name in columns}
-    each = [fit._known_goodness() for fit in fits]
-    for number, (fit, own) in enumerate(zip(fits, each, strict=True), 1):
-        is_alike = own.points == each[0].points and math.isclose(own.signature, each[0].signature)
-        if not is_alike:
+    ones = [fit._template if isinstance(fit, Fits) else fit for fit in fits]
+    each = [fit._as_one() if isinstance(fit, Fits) else fit._known_goodness() for fit in fits]
+    kinds = [
+        (fit._targets, "residuals" in fit.plan.choices, float(own.estimates_noise))
+        for fit, own in zip(ones, each, strict=True)
+    ]
+    for number, (fit, own, kind) in enumerate(zip(ones, each, kinds, strict=True), 1):
+        if np.isnan(own.log_likelihood):
+            raise FitlingError(f"The {fit.loss_name} is no likelihood, so it has no criteria.")
+        if own.points != each[0].points or not math.isclose(own.signature, each[0].signature):
             raise FitlingError(f"Fit {number} has other y, sigma or weights than the first.")
-        if fit._targets != fits[0]._targets or own.estimates_noise != each[0].estimates_noise:
-            raise FitlingError(f"Fit {number} has another loss or absolute_sigma than the first.")
-    tests = [_p_value(*pair) for pair in itertools.pairwise(each)]
-    about = {"model": [fit.name for fit in fits], "parameters": [fit.size for fit in fits]}
-    return pandas.DataFrame(about | table | {"p_value": [math.nan, *tests]})
+        if kind != kinds[0]:
+            raise FitlingError(
+                f"Fit {number} has another loss, absolute_sigma or x_sigma than the first."
+            )
+    table = {
+        "model": [fit.name for fit in ones],
+        "parameters": [int(own.points - own.dof) for own in each],
+        "dof": [int(own.dof) for own in each],
+        **{
+            name: [float(getattr(own, name)) for own in each]
+            for name in ("log_likelihood", "aic", "bic")
+        },
+        "p_value": [math.nan, *itertools.starmap(_p_value, itertools.pairwise(each))],
+    }
+    return pandas.DataFrame(table)
 
 
 def _p_value(one: Goodness, other: Goodness) -> float:

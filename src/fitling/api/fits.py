@@ -97,6 +97,14 @@ class Fits:
             raise NoUncertainty("These fits hold no criteria. Make them again.")
         return self._goodness
 
+    def _as_one(self) -> Goodness:
+        """Groups that share parameters already have one likelihood between them."""
+        goodness = self._known_goodness()
+        is_shared = self.about.get("shared")
+        return (
+            goodness[int(np.argmax(np.isfinite(goodness.dof)))] if is_shared else goodness.pooled()
+        )
+
     def _estimates(self, formula: str) -> Estimates:
         if not self._uncertainty:
             raise NoUncertainty("No group could be fitted, so there are no errors.")

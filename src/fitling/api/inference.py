@@ -135,14 +135,13 @@ class Inference(Findings):
         reach = replace(uncertainty, freedom=freedom).reach(level)
 
         @quietly()
-        def surprise(x: Array) -> Array:
+        def gaps(x: Array) -> Array:
             curve, error = map(np.ravel, self._curve(x.reshape(-1, *shape)))
             variances = {"counts": np.maximum(curve, 0), "shares": 0}
             variance = variances.get(self._targets, noise**2) / len(new)
-            allowed = np.clip(reach * np.hypot(np.sqrt(variance), error), 1e-300, 1e308)
-            return (curve - new.mean()) / allowed
+            return np.array([curve - new.mean(), reach * np.hypot(np.sqrt(variance), error)])
 
-        return read_back(surprise, low, high, f"{new.mean():.6g}")
+        return read_back(gaps, low, high, f"{new.mean():.6g}")
 
     def _curve(self, x: ArrayLike) -> tuple[Array, Array]:
         """The prediction in real numbers, and its standard error."""

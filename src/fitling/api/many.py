@@ -115,6 +115,7 @@ def fit_many(
         whole = replace(whole, spans=own.spans, shared=nodes)
         given = given_values(whole, start)
         fits = _fits(whole, own, given, request, suited(runtime, traced), errors)
+        fits.about["shared"] = shared
         fits.about["by"] = by if isinstance(by, str) else None
         if not len(finite := np.flatnonzero(np.isfinite(fits.loss))):
             return fits, None

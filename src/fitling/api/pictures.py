@@ -86,7 +86,7 @@ class Pictures:
     def rows(self) -> tuple[Array, Array]:
         assert self.sample
         data, x = self.sample.data, self.sample.model.points(self.sample.data.x)
-        return x, data.y if data.observed is None else np.where(data.observed, data.y, np.nan)
+        return x, np.where(data.precisions > 0, data.y, np.nan)
 
     @functools.cached_property
     def predicted(self) -> Array:

@@ -48,6 +48,11 @@ def message_for(problem: Problem, solution: Solution, uncertainty: Uncertainty |
     is_of_classes = isinstance(problem, DataProblem) and problem.loss.targets == "classes"
     if is_of_classes and solution.plan.method is Method.QUASI_NEWTON and solution.losses[0] < 1e-6:
         said.append("The classes are separable, so θ grows without bound: only its ratios count.")
+    if isinstance(problem, DataProblem) and problem.loss.targets == "shares":
+        is_separated = solution.losses[0] < 1e-6 and np.isin(problem.data.y, [0, 1]).any()
+        said += ["The shares jump from 0 to 1, so only profile intervals mean anything."] * bool(
+            is_separated
+        )
     if not solution.beats_constant:
         said.append("This fit is no better than the constant guess, which ignores x.")
     whole = problem.model.whole if isinstance(problem, DataProblem) else None

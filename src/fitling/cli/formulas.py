@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -118,6 +119,13 @@ def _inputs(
 
 def _compared(results: Sequence[Result]) -> Result:
     """The model, the summary's own entries and the page are those of the lowest AIC."""
+    lines = [line for result in results for line in (*result.lines, "")]
+    if not all(hasattr(result.model, "aic") for result in results):
+        summary = results[0].summary | {"fits": [result.summary for result in results]}
+        said = (
+            "This loss has no AIC to compare by. A saved model or a page is of the first formula."
+        )
+        return replace(results[0], lines=[*lines, said], summary=summary)
     table = compare(*(result.model for result in results))
     best = results[int(table["aic"].argmin())]
     rows = [["formula", "parameters", "AIC", "BIC", "p against the one above"]]
@@ -128,7 +136,6 @@ def _compared(results: Sequence[Result]) -> Result:
         f"The lowest AIC is that of {best.model.name}.",
         "A p value holds only if one formula is a special case of the other.",
     ]
-    lines = [line for result in results for line in (*result.lines, "")]
     summary = best.summary | {"fits": [result.summary for result in results]}
 
     def write_report(path: Path) -> None:

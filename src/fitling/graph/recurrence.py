@@ -237,11 +237,12 @@ def scanned(
         sliced[0]: arrays[0]
     }
     parts = closed[:first], closed[first:second], closed[second:]
-    body = Body(carried, tuple(read), captured, *parts, going=carried[:may_stop])  # type: ignore[misc]
+    body = Body(carried, tuple(read), captured, *parts, going=carried[:may_stop])
     loop = scan(*starts, *read.values(), *outside, body=body, reverse=reverse)
     return [scan_result(loop, position) for position in range(len(outputs))]
 
 
+@functools.lru_cache(maxsize=8)
 def has_open_ended_loop(output: Node) -> bool:
     return any(node.op is scan and node.attrs[0].is_open_ended for node in in_order([output]))
 

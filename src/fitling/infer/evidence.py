@@ -11,7 +11,7 @@ from fitling.errors import FitlingError
 from fitling.graph.node import Array
 from fitling.infer.bootstrap import bootstrapped, percentiles
 from fitling.infer.goodness import Goodness
-from fitling.infer.profile import Ends, Profiler
+from fitling.infer.profile import Ends, Profiler, range_over
 from fitling.infer.quantities import Numbers, Quantity, Restricted
 from fitling.infer.uncertainty import Uncertainty
 from fitling.infer.valley import Valley
@@ -95,6 +95,10 @@ class Evidence:
 
     def profile(self, groups: Array, quantity: Quantity, level: float) -> Array:
         """For each group and each of the quantity's numbers, a low end and a high one."""
+        if (column := quantity.only_column) is not None:
+            ends = self.profile(groups, Numbers(np.array([column])), level)[:, 0]
+            each = zip(self.thetas[groups], ends, strict=True)
+            return np.array([[range_over(quantity, theta, own)] for theta, own in each])
         if (columns := quantity.columns) is None:
             return self._profiled(groups, quantity, level)
         # On few rows, a batch with every parameter takes no longer than one.
@@ -129,12 +133,17 @@ class Evidence:
         valley, places = self._valley
         found = []
         for group in groups.tolist():
+            slopes = quantity.slopes(self.thetas[[group]])[0]
+            if (is_open := ~np.isfinite(self.uncertainty[group].error_along(slopes))).all():
+                found.append(np.tile([-np.inf, np.inf], (len(is_open), 1)))
+                continue
             if (own := group if places is None else 0) not in self._draws:
                 self._draws = {own: bootstrapped(valley, own)}
             draws = self._draws[own] if places is None else self._draws[own][:, places[group]]
             found.append(
                 percentiles(quantity.values(draws), quantity.values(self.thetas[[group]]), level)
             )
+            found[-1][is_open] = -np.inf, np.inf  # Fits would only stay where they started.
         return np.array(found)
 
 

@@ -82,6 +82,17 @@ class Goodness:
     def __getitem__(self, group: int | Array) -> Goodness:
         return Goodness(*(np.asarray(values[group]) for values in vars(self).values()))
 
+    @np.errstate(all="ignore")
+    def pooled(self) -> Goodness:
+        """Of separate groups as one fit, with one size of noise. Failed ones are left out."""
+        own = self[np.isfinite(self.dof)]
+        points, dof, chi2, likelihood, _, signature, _ = (a.sum(0) for a in vars(own).values())
+        if own.estimates_noise[0]:
+            apart = own.points @ np.log(own.chi2 / own.points)
+            likelihood += (apart - points * np.log(chi2 / points)) / 2
+        found = points, dof, chi2, likelihood, own.estimates_noise[0], signature, own.x_range[0]
+        return Goodness(*map(np.asarray, found))
+
     @property
     def parameters(self) -> Array:
         return self.points - self.dof + self.estimates_noise

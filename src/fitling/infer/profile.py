@@ -16,7 +16,7 @@ from fitling.infer.quantities import Quantity
 from fitling.infer.valley import Floor, Valley
 from fitling.report.text import listed
 
-_MOST_ROUNDS, _NEAR_ENOUGH = 80, 4e-3
+_MOST_ROUNDS, _NEAR_ENOUGH = 120, 4e-3
 _GROWTH, _FAR, _BEYOND_ALL_REASON = 3.0, 1e3, 1e12
 """The last two are distances, in standard errors."""
 _SLACK = 0.03
@@ -38,6 +38,28 @@ class Ends(NamedTuple):
         return Ends(*(own[chosen] for own in self))
 
 
+@np.errstate(all="ignore")
+def range_over(quantity: Quantity, theta: Array, ends: Array) -> list[float]:
+    """The interval for a formula of one number: its values over that number's own interval."""
+    column, found = quantity.only_column, []
+    assert column is not None
+    for end in ends:
+        centre = theta[column]
+        far = centre + np.sign(end - centre) * (abs(centre) or 1) * np.geomspace(1e-3, 1e12, 400)
+        way = np.linspace(centre, end, 401) if np.isfinite(end) else np.r_[centre, far, end]
+        if centre * end < 0:  # Logarithms and reciprocals end at zero.
+            way = np.insert(way, np.argmax(way * centre <= 0), np.copysign(0, centre))
+        thetas = np.tile(theta, (len(way), 1))
+        thetas[:, column] = way
+        values = quantity.values(thetas)[:, 0]
+        sizes, flips = abs(values), np.flatnonzero(values[1:-1] * values[2:] < 0) + 1
+        for k in flips[sizes[flips] > sizes[flips - 1]][:1]:  # It grew towards the change of sign.
+            values[k] *= np.inf
+        last = np.argmin([*np.isfinite(values), False])
+        found += values[: last + 1].tolist()
+    return [np.nanmin(found), np.nanmax(found)] if not np.isnan(found).all() else [np.nan] * 2
+
+
 class Profiler:
     def __init__(self, valley: Valley, quantity: Quantity) -> None:
         self.valley, self.quantity = valley, quantity
@@ -52,13 +74,18 @@ class Profiler:
         errors = uncertainty.error_along(slopes[:, None])[:, 0]
         spans = (uncertainty.root @ slopes[..., None]) / errors[:, None, None]
         tangents = np.sum(spans * uncertainty.root, axis=1) * (ends.signs / errors)[:, None]
+        # Where the slopes tell nothing, as for classes that are separated, the profile still may.
+        is_blind = np.isinf(errors)
+        errors[is_blind], tangents[is_blind] = np.where(centres, abs(centres) / 4, 1)[is_blind], 0
+        # Beyond zero may lie a mirror image of the optimum, behind a wall that must not be leapt.
+        waypoint = np.where(ends.signs * centres < -errors / 10, 0.98 * abs(centres), np.inf)
         room = np.full(len(rows), np.inf)
         if (columns := self.quantity.columns) is not None:
             lower, upper = (limit[columns[ends.parts]] for limit in valley.problem.limits)
             room = np.where(ends.signs > 0, upper - centres, centres - lower)
 
         # Distances from the optimum: to try next, and the furthest inside and nearest outside.
-        asked = np.minimum(cutoffs * errors, room)
+        asked = np.minimum(cutoffs * errors, np.minimum(room, waypoint))
         inside, outside = np.zeros(len(rows)), np.full(len(rows), np.inf)
         found, reached, last, last_thetas = (
             asked.copy(),
@@ -81,14 +108,15 @@ class Profiler:
                 floor.improve(is_high, self.floor(ends(h), thetas[h], values[is_high], slack[h]))
             heights, distances = self.heights(own, floor), own.signs * (floor.held - centres[k])
             left = cutoffs[k] - heights
-            is_in, is_held = left > 0, abs(distances - asked[k]) < 3 * slack[k]
+            is_in = (left > 0) & (distances >= reached[k] - slack[k])
+            is_held = abs(distances - asked[k]) < 3 * slack[k]
             rates = is_held * own.signs * floor.slopes / (2 * valley.variance[own.groups] * heights)
 
             # Halley's correction, from how the rate has changed since the last point.
             bends = (rates - last_rates[k]) / (asked[k] - last[k])
             moves = left / rates / np.clip(1 + left * bends / (2 * rates**2), 0.5, 2)
 
-            seen = k[is_seen := np.isfinite(heights)]
+            seen = k[is_seen := np.isfinite(heights) & (is_in | is_held)]
             last_rates[seen] = rates[is_seen]
             tangents[seen] = ((floor.thetas - last_thetas[k]) / step)[is_seen]
             last[seen], last_thetas[seen] = asked[seen], floor.thetas[is_seen]
@@ -112,10 +140,15 @@ class Profiler:
             furthest = np.where(is_open, _GROWTH * inside[k], outside[k])
             otherwise = np.where(is_open, furthest, (inside[k] + furthest) / 2)
             is_between = (inside[k] < newton) & (newton < furthest)
-            asked[k] = np.minimum(np.where(is_between, newton, otherwise), room[k])
+            # A fit that failed from afar gets another try, from nearby.
+            is_doubted = is_in & (newton > outside[k]) & (inside[k] > 0.7 * outside[k])
+            otherwise[is_doubted], outside[k[is_doubted]] = outside[k[is_doubted]], np.inf
+            limit = np.minimum(room[k], np.where(inside[k] < waypoint[k], waypoint[k], np.inf))
+            asked[k] = np.minimum(np.where(is_between, newton, otherwise), limit)
             slack[k] = np.maximum(slack[k], is_open * _SLACK * reached[k] / 2)
             live = k[~(has_arrived | has_no_end | is_at_a_wall)]
-        return centres + ends.signs * found
+        is_lost = (found > _FAR * errors) & (found > _BEYOND_ALL_REASON * abs(centres))
+        return centres + ends.signs * np.where(is_lost, room, found)
 
     def floor(self, ends: Ends, starts: Array, values: Array, slack: Array) -> Floor:
         """The least loss with the quantity at each value."""

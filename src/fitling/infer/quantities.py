@@ -26,6 +26,8 @@ class Quantity:
     shape: Shape
     columns: Array | None = None
     """Where it is just some of those numbers, their positions."""
+    only_column: int | None = None
+    """Where it is a formula of just one, that one's position."""
 
     def values(self, thetas: Array) -> Array:
         return thetas[:, self.columns]
@@ -71,6 +73,8 @@ class _Derived(Quantity):
 
         node = spread(trace(of_theta, [theta], once=True))
         self.shape, slopes = node.shape, spread(jacobian(node, [theta]).node)
+        used = [k for name in names if name in places for k in places[name].flat]
+        self.only_column = int(used[0]) if len(used) == 1 and not self.shape else None
         self._values, self._slopes = Interpreter([theta], [node]), Interpreter([theta], [slopes])
 
     @np.errstate(all="ignore")

@@ -168,7 +168,8 @@ def _check_targets(loss: Criterion, prediction: Node, data: Data) -> None:
     if loss.targets == "counts":
         wrong, rule = y < 0, "Counts cannot be negative."
     elif loss.targets == "shares":
-        wrong, rule = (y < 0) | (y > 1), "Give the share of trials, k / n, with weights=n."
+        wrong = (y < 0) | (y > 1) | ((data.weights is None) & (y != np.rint(y)))
+        rule = "Give the share of trials, k / n, with the numbers of trials as weights."
     elif loss.targets != "classes":
         return
     elif loss.scores_each_label:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -61,6 +62,7 @@ class BackedPredictor(Predictor):
             x = as_numbers(by_name(x, model.columns, model.meanings), "x")
         has_rows = not form.columns and (not model.whole or model.whole.has_rows)
         is_single = has_rows and len(shape_of(x)) <= len(self.example_shape)
+        is_single &= math.prod(shape_of(x)) <= math.prod(self.example_shape)
         x = presented(np.asarray(x)[None] if is_single else x)
         arguments = unpacker([value.shape for value in self.theta.values()])(theta)
         values = called_in(

@@ -72,6 +72,8 @@ class _Quiet:
         with self._lock:
             if not self._inside:
                 self._filters.enter_context(warnings.catch_warnings(action="ignore"))
+                # Where odeint fails it only warns, and returns whatever lay in memory.
+                warnings.filterwarnings("error", ".*Run with full_output = 1")
             self._inside += 1
 
     def __exit__(self, *error: object) -> None:

@@ -14,6 +14,7 @@ from fitling.data.examples import column_names
 from fitling.errors import FitlingError, suggest
 from fitling.graph.symbolic import Untraceable, contains_traced
 from fitling.graph.traced import Tensor, lift
+from fitling.models.calls import quietly
 from fitling.models.formula import MOST_CHARACTERS, Formula
 from fitling.standins.arrays import as_array
 from fitling.standins.known import plain
@@ -48,9 +49,9 @@ class Equations:
         self._definitions, times, firsts = dict[str, Formula](), set[str](), set[float]()
         for statement in filter(None, map(str.strip, re.split(r"[;\n]", self._statements))):
             if match := _RATE.fullmatch(statement):
-                kind, _ = self._rates, times.add(match[2])
+                kind, times = self._rates, times | {match[2]}
             elif match := _START.fullmatch(statement):
-                kind, _ = self._starts, firsts.add(float(match[2]))
+                kind, firsts = self._starts, firsts | {float(match[2])}
             elif match := _DEFINITION.fullmatch(statement):
                 kind = self._definitions
             else:
@@ -109,7 +110,7 @@ class Equations:
         return found
 
     def __call__(self, x: Tensor, *theta: Tensor) -> Tensor:
-        from scipy.integrate import solve_ivp
+        from scipy.integrate import odeint
 
         if contains_traced(x) or column_names(x):
             raise Untraceable("Equations are solved for all the times at once, as numbers.")
@@ -128,12 +129,19 @@ class Equations:
             return list(map(scope(t, states).value_of, self._rates.values()))
 
         start = [scope(self._first).value_of(self._starts[name]) for name in self._rates]
-        solve = stand_in_for(solve_ivp) if is_traced else solve_ivp
-        span = self._first, max(times[-1], self._first + 1e-9)
-        solution = solve(rates, span, start, "LSODA", times, rtol=1e-9, atol=1e-14)
-        if not solution.success:
-            raise FitlingError(f"The equations have no solution up to {times[-1]:g} at this θ.")
-        last = scope(times, solution.y)
+        # At a blow-up, odeint gives up where solve_ivp may step for ever.
+        options = {"rtol": 1e-9, "atol": 1e-14, "mxstep": 50_000, "tfirst": True}
+        if is_traced:
+            solution = stand_in_for(odeint)(rates, start, [self._first, *times], **options)
+        else:
+            with quietly():
+                try:
+                    solution = odeint(rates, start, [self._first, *times], **options)
+                except Warning:
+                    raise FitlingError(
+                        f"At this θ the solution blows up before {times[-1]:g}. Try another start."
+                    ) from None
+        last = scope(times, solution[1:].T)
         columns = [as_array(last[name]) + 0 * times for name in self._observed]
         return (np.stack(columns, axis=1) if columns[1:] else columns[0])[places]
 

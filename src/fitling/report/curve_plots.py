@@ -123,7 +123,7 @@ def complex_parts(ax: Any, data: Measured, grid: Any, fitted: Any) -> Any:
     """In this and the next two, y and `fitted` are complex."""
     ax = axes(ax, *data.names)
     dots(ax, data.x, data.y.real, label="real part")
-    dots(ax, data.x, data.y.imag, color=SECOND, label="imaginary part")
+    dots(ax, data.x, data.y.imag, color=SECOND, marker="^", label="imaginary part")
     ax.plot(grid, fitted.real, color=MODEL)
     ax.plot(grid, fitted.imag, color=MODEL, label="fit")
     _suit(ax, "x", data.x)

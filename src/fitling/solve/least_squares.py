@@ -10,6 +10,7 @@ import numpy as np
 from fitling.engines.cancellation import check_cancelled
 from fitling.engines.loop import Task
 from fitling.graph.node import Array
+from fitling.graph.recurrence import has_open_ended_loop
 from fitling.losses.problem import DataProblem
 from fitling.solve import marquardt
 from fitling.solve.called import residuals_of
@@ -42,9 +43,8 @@ class LeastSquares:
     ) -> None:
         self.problem, self.runtime, self.updates = problem, runtime, updates
         self.residuals, self.is_single = residuals_of(problem), problem.spans is None and not fits
-        self.precision = (
-            PRECISION if self.is_single and not problem.model.calls else BATCH_PRECISION
-        )
+        is_rough = problem.model.calls or has_open_ended_loop(problem.prediction)
+        self.precision = PRECISION if self.is_single and not is_rough else BATCH_PRECISION
         self.algebra = Triangular(self.residuals.null_below)
         self.work = problem.rows * self.residuals.cells * (problem.size + 20)
         """Roughly how many operations a step takes."""

@@ -95,7 +95,7 @@ class Residuals:
         self.settings |= {} if loss.is_smooth else {MOST_WEIGHT: np.zeros(())}
         self.columns, self.size = columns, sum(parameter.size for parameter in parameters)
         self.eps = float(np.finfo(parameters[0].dtype).eps)
-        self.eps = TOLERANCE / 10 if has_open_ended_loop(prediction) else self.eps
+        self.eps = TOLERANCE if has_open_ended_loop(prediction) else self.eps
         self.linear = linear_parameters(prediction, parameters)
         self.is_linear = len(self.linear) == len(parameters) and loss.is_squared
         self.nodes = Search(*(self._placeholder(name) for name in Search._fields))

@@ -62,8 +62,8 @@ class Equation:
             return 1.0 * lift(as_array(plain(given)))
 
         found = np.broadcast_to(np.ravel(every_path(one_path)), self.start.shape)
-        self._rates = [rate.node for rate in found]
-        order, own = in_order([*self._rates, self.start.node]), {self._t, *self._y}
+        self._rates = [lift(rate).node for rate in found]
+        order, own = in_order([*self._rates, lift(self.start).node]), {self._t, *self._y}
         self.parameters = [n for n in order if n.op is placeholder and n not in own]
         if any(p.per_example for p in self.parameters):
             raise Untraceable("A differential equation is solved for the whole array.")
@@ -88,11 +88,22 @@ class Equation:
             return np.broadcast_to(self.start, (len(times), self.start.size))
         token = allowance.set(None)
         try:
-            return self._solved(later, sign)[places[:-1]]
+            return Traced(_remembered(self, tuple(later), sign))[places[:-1]]
         finally:
             allowance.reset(token)
 
-    def _solved(self, later: Array, sign: float) -> Tensor:
+    def __hash__(self) -> int:
+        return hash(self.start.node)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Equation) and self._identity == other._identity
+
+    @property
+    def _identity(self) -> tuple[Any, ...]:
+        limits = [np.asarray(plain(limit), float).tobytes() for limit in self._limits]
+        return self.start.node, self.first, *self._rates, *limits
+
+    def solved(self, later: Array, sign: float) -> Tensor:
         seeds = [
             {p: constant(unit.reshape(p.shape), p.dtype)}
             for p in self.parameters
@@ -100,7 +111,7 @@ class Equation:
         ]
         columns = [push_forward([self.start.node], seed)[0] for seed in seeds]
         start = np.stack([self.start, *map(Traced, columns)], axis=1)
-        solution = np.concatenate(
+        solution: Tensor = np.concatenate(
             [start[None], integrated(self._system(seeds, sign), start, later)]
         )
         # The loops are cut off from θ. One term that is zero carries the slopes instead.
@@ -152,6 +163,12 @@ class Equation:
             np.asarray(plain(atol), float),
             longest,
         )
+
+
+@functools.lru_cache(maxsize=32)
+def _remembered(equation: Equation, later: tuple[float, ...], sign: float) -> Node:
+    """Tracing the integrator takes longer than a whole fit does."""
+    return equation.solved(np.array(later), sign).node
 
 
 def _known_times(times: Tensor) -> Array:

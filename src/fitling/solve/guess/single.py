@@ -143,6 +143,8 @@ def _within(
         if np.isfinite(losses).all():
             return Guess(thetas[0, 0])
 
+    if has_open_ended_loop(problem.prediction):  # A solution is no sum of separate terms.
+        return all_at_once(problem, known, near, runtime, budget)
     terms = functools.cache(lambda: Terms.of(problem, runtime.hardware))
     drawn = None
     if unknown < _TOO_MANY_AT_ONCE or not terms().is_a_sum:
