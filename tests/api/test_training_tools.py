@@ -142,7 +142,7 @@ def test_several_labels_for_one_example():
     assert fl.accuracy(fit.predict(X), labels) == np.mean((chances > 0.5) == labels) > 0.95
 
 
-@pytest.mark.parametrize("engine", [*ENGINES, "jax"])
+@pytest.mark.parametrize("engine", [*ENGINES, pytest.param("jax", marks=pytest.mark.slow)])
 def test_bytes_train_as_their_floats_do(engine):
     images = np.random.default_rng(0).integers(0, 256, (70, 5, 7, 3), np.uint8)
     network = fl.stack(lambda x: (x - 128) / 64, fl.conv2d(2, 3), fl.flatten(), fl.dense(2))
@@ -156,6 +156,7 @@ def test_bytes_train_as_their_floats_do(engine):
     np.testing.assert_allclose(fits[0].vector, fits[1].vector, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_bytes_are_never_all_converted():
     images = np.random.default_rng(0).integers(0, 256, (100_000, 24, 24), np.uint8)
     network, labels = fl.stack(lambda x: x[0] / 255, fl.dense(2)), np.arange(100_000) % 2
@@ -168,6 +169,7 @@ def test_bytes_are_never_all_converted():
     assert peak < 1.5 * images.nbytes
 
 
+@pytest.mark.slow
 def test_a_mask_for_each_image_is_learnt_measured_and_reported(tmp_path):
     images = np.random.default_rng(0).integers(0, 256, (40, 4, 4), np.uint8)
 

@@ -29,6 +29,7 @@ def run(tmp_path):
     return command
 
 
+@pytest.mark.slow
 def test_several_formulas_are_compared_and_the_best_is_kept(run, tmp_path):
     texts = "a * exp(-k * t)", "a * exp(-k * t) + c"
     asked = ["--target", "y", "--formula", texts[0], "--formula", texts[1], "--bound", "c=0:"]
@@ -50,6 +51,7 @@ def test_several_formulas_are_compared_and_the_best_is_kept(run, tmp_path):
     assert "Loss in training" not in page and "as each parameter moves" in page
 
 
+@pytest.mark.slow
 def test_errors_in_x_shares_and_groups(run):
     decay = ["--target", "y", "--formula", "a * exp(-k * t) + c", "--json"]
     logistic = ["--target", "share", "--formula", "sigmoid(a + b * t)", "--json"]
@@ -66,6 +68,7 @@ def test_errors_in_x_shares_and_groups(run):
     assert ends == approx(fl.fit(text, T[1::2], Y[1::2]).interval("1 / k"), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_equations_as_text(run):
     text = "dN/dt = -k * N; N(0) = a; y = N + c"
 

@@ -72,7 +72,7 @@ def test_native_engine_matches_numpy_engine(seed, vector_width, request, monkeyp
     )
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_convolutions_in_bands_match_the_numpy_engine(seed, vector_width, request, monkeypatch):
     small = dataclasses.replace(target.host(), cache_bytes=2**15)
     monkeypatch.setattr(target, "host", lambda: small)

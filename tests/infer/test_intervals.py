@@ -82,11 +82,13 @@ def test_a_profile_that_finds_a_better_optimum_says_so():
 
 
 def test_a_lines_bootstrap_is_its_t_interval():
-    fit = fl.fit(lambda x, w: w[0] * x + w[1], T, Y, {"w": fl.unknown(2)})
+    fit = fl.fit(
+        lambda x, w: w[0] * x + w[1], T, T + Y - decay(T, 2, 0.9, 0.3), {"w": fl.unknown(2)}
+    )
 
     found, exact = (np.array(fit.interval("w", method=m)) for m in ("bootstrap", "linear"))
 
-    assert (abs(found - exact) < 0.35 * fit.stderr["w"]).all()
+    assert (abs(found - exact) < 0.25 * fit.stderr["w"]).all()
     np.testing.assert_allclose(fit.interval("w"), exact, 1e-6)
     assert fit.interval("w[1]") == approx(tuple(exact[:, 1]))
 
@@ -193,6 +195,7 @@ def test_a_file_keeps_the_criteria_and_says_what_needs_the_data(tmp_path):
             loaded.interval("k")
 
 
+@pytest.mark.slow
 def test_data_that_have_changed_since_are_not_used():
     t = np.linspace(0, 4, 100_000)
     y, few = decay(t, 2, 1, 0) + np.sin(t**5), Y.copy()

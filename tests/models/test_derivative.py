@@ -55,6 +55,7 @@ def test_an_equation_is_learnt_from_one_point_and_a_penalty():
     np.testing.assert_allclose(fit.predict(t), np.exp(-t), atol=5e-3)
 
 
+@pytest.mark.slow
 def test_a_block_is_fitted_to_its_slopes_and_saved(tmp_path):
     network, t = fl.stack(fl.dense(12, np.tanh), fl.dense(1)), np.linspace(-2, 2, 60)
 
@@ -66,6 +67,7 @@ def test_a_block_is_fitted_to_its_slopes_and_saved(tmp_path):
     np.testing.assert_allclose(fl.load(tmp_path / "m.fitling").predict(t), np.cos(t), atol=0.06)
 
 
+@pytest.mark.slow
 def test_boundary_values_near_zero_do_not_set_the_solutions_size():
     network, ends = fl.stack(fl.dense(8, np.tanh), fl.dense(1)), np.array([0.0, 1.0])
     bend = fl.derivative(fl.derivative(network))

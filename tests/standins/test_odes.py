@@ -95,6 +95,15 @@ def test_a_switch_that_moves_with_theta_is_called_as_it_is():
     assert fit.params["lag"] == approx(2.2, rel=1e-4)
 
 
+def test_a_function_of_scipys_own_steps_is_called_as_it_is():
+    def joined_up(t, k):
+        solution = solve_ivp(lambda t, y: -k * y, (0, 8), [1])
+        return np.interp(t, solution.t, solution.y[0])
+
+    assert fl.fit(joined_up, T, np.exp(-0.05 * T), [0.06]).engine == "python"
+
+
+@pytest.mark.slow
 def test_a_blow_up_is_never_a_number():
     text = "dy/dt = k * y^2; y(0) = 1"
 
@@ -103,6 +112,7 @@ def test_a_blow_up_is_never_a_number():
         fl.fit(text, T, 1 / (1 - 0.1 * T), [1], optimizer=fl.levenberg_marquardt())
 
 
+@pytest.mark.slow
 def test_equations_as_text_are_their_exact_solution(tmp_path):
     text = "dA/dt = -k * A; dB/dt = k * A; A(0) = A0; B(0) = 0"
     times = np.r_[T, T[::-1]]

@@ -5,9 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-import numpy as np
-
-from fitling.engines.loop import Batches, Loop, Task
+from fitling.engines.loop import Batches, Loop, State, Task
 from fitling.graph.node import Array, Node, placeholder
 from fitling.graph.recurrence import Body, Nodes, scan, scan_result
 
@@ -28,9 +26,18 @@ def _compiled(names: Nodes, body: Body, reverse: bool) -> Callable[..., dict[int
     loop = Loop((), (*names, *outputs), tuple(zip(outputs, results, strict=True)))
     runner = NativeRunner(loop, Batches(), threads=1)
 
+    idle: list[State] = []
+
     def run(*inputs: Array) -> dict[int, Array]:
-        state = runner.state_of([np.asarray(values)[0] for values in inputs])
+        try:
+            state = idle.pop()
+        except IndexError:
+            state = runner.new_state()
+        for name, values in zip(names, inputs, strict=True):
+            state[name] = values
         runner.run(state, Task([]))
-        return {k: state[output] for k, output in enumerate(outputs)}
+        found = {k: state[output].copy() for k, output in enumerate(outputs)}
+        idle.append(state)
+        return found
 
     return run

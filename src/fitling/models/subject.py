@@ -239,6 +239,12 @@ class Subject:
     @functools.cached_property
     def sample(self) -> Subject:
         """On a few points, where a call costs little."""
+        if (
+            self.y_shape[0] <= _ROWS_IN_A_SAMPLE
+            and self.rows is not None
+            and is_all_finite(self.rows)
+        ):
+            return self
         x, rows = self._some(_ROWS_IN_A_SAMPLE)
         y_shape = len(rows), *self.y_shape[1:]
         return Subject(self.recipe, x, rows, y_shape, self.start, self.limits, self.is_whole)

@@ -196,12 +196,18 @@ class _Solution:
 
     success, status, message = True, 0, ""
 
-    def __init__(self, equation: Equation, times: Tensor) -> None:
-        self._equation, self.t = equation, known(_known_times(times))
+    def __init__(self, equation: Equation, ends: Tensor, times: Tensor) -> None:
+        self._equation, self._ends, self._times = equation, ends, times
+
+    @property
+    def t(self) -> Tensor:
+        if self._times is None:
+            raise Untraceable("The times of SciPy's own steps cannot be traced. Pass t_eval.")
+        return known(_known_times(self._times))
 
     @functools.cached_property
     def y(self) -> Tensor:
-        return self._equation.at(self.t).T
+        return self._equation.at(self._ends if self._times is None else self._times).T
 
     def sol(self, t: Tensor) -> Tensor:
         return self._equation.at(t).T if np.ndim(t) else self._equation.at(t)[0]
@@ -232,7 +238,7 @@ def _solve_ivp(original: Function) -> Function:
     ) -> Any:
         equation = _equation(_bound(fun, args), t_span[0], y0, options, rtol, atol, max_step)
         if equation.parameters:
-            return _Solution(equation, t_span if t_eval is None else t_eval)
+            return _Solution(equation, t_span, t_eval)
         given = plain([t_span, y0, method, t_eval, dense_output])
         return original(fun, *given, args=args, rtol=rtol, atol=atol, max_step=max_step, **options)
 
