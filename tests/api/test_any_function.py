@@ -1,6 +1,7 @@
 """Functions that do not compile, that need the whole array, or whose x and y are not plain rows."""
 
 import collections
+import functools
 import math
 import pickle
 import warnings
@@ -113,20 +114,23 @@ def test_the_search_survives_candidates_that_raise_warn_or_never_return():
 
 
 def test_a_differential_equation_with_a_loose_tolerance_converges():
-    def infected(t, beta, gamma):
+    """Called, to the rough solution's optimum. Compiled, to that of the equation itself."""
+
+    def infected(t, beta, gamma, *, rtol=1e-3):
         def rates(_, y):
             return [-beta * y[0] * y[1] / 763, beta * y[0] * y[1] / 763 - gamma * y[1]]
 
-        return solve_ivp(rates, (0, t[-1]), [762, 1], t_eval=t).y[1]
+        return solve_ivp(rates, (0, t[-1]), [762, 1], t_eval=t, rtol=rtol).y[1]
 
     t = np.arange(1.0, 15)
     y = infected(t, 1.7, 0.45) + np.random.default_rng(1).normal(0, 8, len(t))
-    fit, expected = (
-        fl.fit(infected, t, y, [2, 0.6]),
-        scipy.optimize.curve_fit(infected, t, y, [2, 0.6]),
-    )
 
-    assert fit.converged and fit.vector == pytest.approx(expected[0], rel=1e-3)
+    for engine, rtol, within in (("python", 1e-3, 1e-3), ("auto", 1e-11, 1e-5)):
+        fit = fl.fit(infected, t, y, [2, 0.6], engine=engine)
+
+        exact = functools.partial(infected, rtol=rtol)
+        expected = scipy.optimize.curve_fit(exact, t, y, [2, 0.6])[0]
+        assert fit.converged and fit.vector == pytest.approx(expected, rel=within)
 
 
 def test_ctrl_c_stops_a_search():
