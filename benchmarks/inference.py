@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import fitling as fl
 
-SIZES, TRIALS = (12, 40, 200), {"profile": 2000, "bootstrap": 500, "linear": 2000}
+SIZES, TRIALS = (12, 40, 200), {"profile": 2000, "bootstrap": 600, "linear": 2000}
 # Each has its function, the true θ, the ends of x, and the noise: a deviation, or a loss.
 MODELS = {
     "line": (lambda x, a, b: a + b * x, [1, 2], (0, 3), 0.5),
